@@ -182,7 +182,7 @@ def _open(path: str, stdin: BinaryIO) -> Iterator[tuple[BinaryIO, str]]:
         ) from None
     except OSError as error:
         raise MoorageError(
-            f"Cannot read items from {source!r}: {error.strerror or error}. Check the path and its permissions."
+            f"Cannot read items from {source!r}: {error.strerror or error}. Check the path and permissions."
         ) from None
 
 

@@ -17,6 +17,7 @@ HEAD_LINES = 200
 
 _DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 _SEP_LINE = re.compile(r'"?sep=([^\r\n"])"?[,;\t]*\s*', re.IGNORECASE)
+_TOTAL = re.compile(r"(?:grand )?totals?:?", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+(?:[eE][-+]?[0-9]+)?")
 
 
@@ -83,6 +84,9 @@ def read_table(lines: Iterable[str], *, source: str, named: Sequence[str], most_
     if rows and width > 1 and all(row[width - 1].startswith(" ") for row in rows):
         notes.append(f"{source}: values start with a space after the delimiter, and are passed with it.")
 
+    if rows and width > 1 and _TOTAL.fullmatch(label := next(filter(str.strip, rows[-1])).strip()):
+        notes.append(f"{source}: the last row, {label!r}, makes a job too. Remove it if it is only a sum.")
+
     kept = _name_columns(header, rows)
     return Table(tuple(kept), [{name: row[at] for name, at in kept.items()} for row in rows], notes)
 
@@ -137,8 +141,9 @@ def _fit(head: Sequence[str], delimiter: str, named: Sequence[str]) -> _Fit:
     below = [row for row in _lenient_rows(head[above:], delimiter) if _filled_width(row)][1:]
     even = all(_filled_width(row) <= width <= len(row) for row in below)
     first = next(start for start, line in enumerate(head) if not _is_blank(line))
-    if best[0] <= 0 and above != first and not (below and width <= len(below[0])):
-        # With no name to go by, a wide row that the next one does not match is a fault, not a header.
+    titles = sum(not _is_blank(line) for line in head[:above])
+    if best[0] <= 0 and titles and (len(below) < titles or len(below[0]) < width):
+        # With no name to go by, a wide row is a header only if a table follows. Else it is a ragged row.
         return _Fit(0, False, False, -first)
     return _Fit(max(best[0], 0), best[1], even, -above)
 

@@ -51,6 +51,8 @@ _NAME = re.compile(r"[^\W\d][\w-]*")
 _ORDINARY_WORD = re.compile(r"(?:[\w./:=,+@%~*?&#\[\]-]|\{[^{}]*\})+")
 # Before a brace these mean the shell's `${x}`, curl's `%{x}`, git's `@{u}` and `^{tree}`, or a `{{x}}`.
 _SIGILS = ("$", "%", "@", "^", "#", "{", "\\")
+# What awk, JSON and brace expansion have between braces, and a column's name does not.
+_CODE = re.compile(r'[";\n]|\$\w|,\S')
 _AWK_STATEMENTS = frozenset({"print", "printf", "next", "nextfile", "exit", "getline"})
 _COLUMNS_SHOWN = 30
 
@@ -269,7 +271,7 @@ def named_columns(words: Sequence[str]) -> list[str]:
             name, modifier = _split_modifier(match["inside"])
             if word.endswith("$", 0, match.start()) and not modifier:
                 continue
-            if any(map(str.isalpha, name)) and name == name.strip() and not re.search(r'[";\n]|\$\w', name):
+            if any(map(str.isalpha, name)) and name == name.strip() and not _CODE.search(name):
                 names[name] = None
     return list(names)
 
@@ -318,9 +320,8 @@ def _disarm(before: str, place: _Place) -> str:
     """Escape a last `$` or backslash, which would change the meaning of the quote that follows it."""
     if place is _Place.SINGLE or not before.endswith(("$", "\\")):
         return before
-    stem = before[:-1]
-    escaped = (len(stem) - len(stem.rstrip("\\"))) % 2
-    return before if escaped or before.endswith("$$") else f"{stem}\\{before[-1]}"
+    last = re.findall(r"\\.|\$\$|.", before, re.DOTALL)[-1]
+    return f"{before[:-1]}\\{last}" if len(last) == 1 else before
 
 
 def _shell_quoter(slot: _Slot, place: _Place) -> _Change:
@@ -396,10 +397,13 @@ def _scan(script: str) -> Iterator[_Place]:
             if _Place.EXPANSION in stack:
                 yield _Place.EXPANSION
             else:
-                yield _Place.ARITHMETIC if _Place.ARITHMETIC in stack and place in _OPENERS_IN else place
+                yield _Place.ARITHMETIC if _Place.ARITHMETIC in stack else place
         elif token == "\\" and place is not _Place.SINGLE:
             following = script[position : position + 1]
             if following == "'" and place is _Place.ESCAPES:
+                return
+            # Joined to the next line, these would become another token.
+            if following == "\n" and script.endswith(("$", "<", "("), 0, match.start()):
                 return
             if following != _HOLE:
                 position += 1
@@ -414,9 +418,9 @@ def _scan(script: str) -> Iterator[_Place]:
                 return
         elif place not in _OPENERS_IN:
             continue
-        elif token == "$[" or (token == "'" and place is not _Place.BARE and _Place.DOUBLE in stack[:-1]):
-            if place is not _Place.DOUBLE or token == "$[":
-                return
+        elif token == "$[" or (token == "'" and place is _Place.EXPANSION and _Place.DOUBLE in stack):
+            # bash and dash disagree on both.
+            return
         elif token == "$((" or (token == "((" and place in (_Place.BARE, _Place.ARITHMETIC)):
             stack += [_Place.ARITHMETIC] * 2
         elif token == "(" and place is _Place.ARITHMETIC:
@@ -428,7 +432,7 @@ def _scan(script: str) -> Iterator[_Place]:
             continue
         elif token == ")":
             word_starts = True
-        elif token == "case" and starts_word and _Place.DOUBLE in stack:
+        elif token == "case" and starts_word and set(stack) != {_Place.BARE}:
             # The `)` after each pattern would pass for the end of "$(...)".
             return
         elif token == "#" and starts_word:
