@@ -18,6 +18,8 @@ from typing import Literal, Protocol
 import trio
 from attrs import field, frozen
 
+from moorage.model.controls import Measurement
+
 
 class SandboxError(Exception):
     """The node's fault, never the job's: a sandbox could not be built, or broke. Discard it."""
@@ -40,6 +42,8 @@ class Policy:
     tools: Tools = Tools()
     exec_written: bool = True
     """Whether files in the job's writable folders may be executed."""
+    max_processes: int = 4096
+    """How many processes and threads a job may have at once."""
 
 
 @frozen
@@ -146,6 +150,14 @@ class Backend(Protocol):
     @property
     def owner(self) -> tuple[int, int] | None:
         """The user and group that jobs run as, where those differ from the node's own."""
+
+    @property
+    def name(self) -> str:
+        """Its own on this machine. A folder `NAME-*` in the system's temporary folder is swept with it."""
+
+    @property
+    def intended(self) -> Measurement:
+        """What it sets out to hold, and by what means. Only the probe can say what does hold."""
 
     def open_sandbox(self, policy: Policy) -> AbstractAsyncContextManager[Sandbox]:
         """Raises SandboxError where nothing can be confined: no job ever runs unconfined."""

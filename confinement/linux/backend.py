@@ -1,0 +1,259 @@
+"""The Linux back end: pick a tier and a user for jobs, and give each sandbox its folder and cgroup."""
+
+import grp
+import itertools
+import os
+import pwd
+import re
+import tempfile
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import trio
+
+from moorage.confinement import trees
+from moorage.confinement.interface import Policy, SandboxError
+from moorage.confinement.linux import advice, cgroups, sweep, syscalls, wire
+from moorage.confinement.linux.sandbox import LinuxSandbox, open_seat
+from moorage.confinement.tools import SYSTEM_PATH
+from moorage.model.controls import CONTROLS, Control, Measurement
+
+TIERS = ("namespaces", "landlock")
+
+# The first with cgroup.kill, and with a count of processes for each user namespace.
+_OLDEST_KERNEL = (5, 14)
+# Above systemd's dynamic users and below nobody, where distributions allocate nothing.
+_SPARE_IDS = range(65529, 65519, -1)
+_RELEASE_SECONDS = 120
+
+
+@asynccontextmanager
+async def open_linux_backend(
+    folder: Path,
+    *,
+    private: Sequence[Path] = (),
+    tiers: Sequence[str] = TIERS,
+    without: Collection[str] = (),
+) -> AsyncIterator["LinuxBackend"]:
+    """`tiers` and `without` are for tests. `without` switches off controls, `cgroup` or `overlay`."""
+    backend = LinuxBackend(Path(os.path.realpath(folder)), private, frozenset(without))
+    try:
+        await _in_thread("Preparing the sandboxes' folder", backend.prepare)
+        await backend.choose_tier(tiers)
+        yield backend
+    finally:
+        await _release(backend.sweep)
+
+
+class LinuxBackend:
+    def __init__(self, folder: Path, private: Sequence[Path], without: frozenset[str]) -> None:
+        self._folder = self._seats = folder
+        self.name = sweep.name_for(folder)
+        self._private = tuple(os.path.realpath(path) for path in (*private, folder, *_home_in_system()))
+        self._without = without
+        self._numbers = itertools.count(1)
+        self._cgroup: cgroups.Cgroup | None = None
+        self._tier = "none"
+        self._advice: list[str] = []
+        self.owner = _spare_ids() if os.geteuid() == 0 else None
+        self._user = "moorage"
+        if not self.owner:
+            with suppress(KeyError):
+                self._user = pwd.getpwuid(os.geteuid()).pw_name
+
+    def sweep(self) -> None:
+        if self._folder.is_dir():
+            sweep.sweep(self._folder, self.owner)
+
+    def prepare(self) -> None:
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.sweep()
+        if "cgroup" not in self._without and (own := cgroups.claim(self.name)):
+            (self._folder / sweep.CGROUP_NOTE).write_bytes(os.fsencode(own.path / self.name))
+            with suppress(OSError):  # A cap on descendants, say. Limits are then watched.
+                self._cgroup = own.make_child(self.name)
+
+    async def choose_tier(self, tiers: Sequence[str]) -> None:
+        """Only building a sandbox shows whether one can be built."""
+        if obstacle := self._obstacle():
+            self._advice.append(obstacle)
+            return
+        for tier in tiers:
+            self._tier = tier
+            try:
+                if tier == "landlock":
+                    self._seats = self._make_shared_folder()
+                async with self.open_sandbox(Policy()):
+                    return
+            except SandboxError as error:
+                if tier == "namespaces":
+                    self._advice.append(advice.explain(str(error)))
+                else:
+                    self._advice.append(f"Landlock cannot stand in for them. ({error})")
+        self._tier = "none"
+
+    @asynccontextmanager
+    async def open_sandbox(self, policy: Policy) -> AsyncIterator[LinuxSandbox]:
+        await trio.lowlevel.checkpoint()
+        if self._tier == "none":
+            raise SandboxError("\n".join(["No job can be confined on this machine.", *self._advice]))
+        name = str(next(self._numbers))
+        entered = False
+        try:
+            async with open_seat(self._make_seat(name, policy), self.name) as sandbox:
+                entered = True
+                yield sandbox
+        except OSError as error:
+            if entered:
+                raise
+            raise SandboxError(f"A sandbox could not be made: {error}") from error
+        finally:
+            await _release(lambda: self._remove_seat(name))
+
+    @property
+    def intended(self) -> Measurement:
+        notes = list(self._advice)
+        if self._tier == "none":
+            controls = dict.fromkeys(CONTROLS, Control("absent", "nothing can be confined here"))
+            return Measurement("none", controls, "\n".join(notes))
+        held = self._cgroup.controllers if self._cgroup else ()
+        controls = {name: Control("enforced", means) for name, means in _MEANS[self._tier].items()}
+        controls["net_allowlist"] = Control("absent", "there is no proxy yet, so no host can be granted")
+        controls["disk"] = Control("watched", "its folders are measured, and it is killed past the limit")
+        if "memory" in held:
+            controls["memory"] = Control("enforced", "the cgroup's memory.max")
+        else:
+            controls["memory"] = Control("watched", "no memory controller is delegated; polled, then killed")
+        if "cpu" in held:
+            controls["cpu"] = Control("enforced", "the cgroup's cpu.max")
+        else:
+            controls["cpu"] = Control("absent", "no cpu controller is delegated; --cpus only reserves")
+        if "pids" in held:
+            controls["processes"] = Control("enforced", "the cgroup's pids.max and cgroup.kill")
+        elif self._tier == "landlock":
+            controls["processes"] = Control(
+                "watched", "no pids controller is delegated; counted, then killed"
+            )
+        home = Path.home()
+        if self._tier == "landlock" and self.owner and home.is_dir() and not home.stat().st_mode & 0o001:
+            notes.append(
+                f"Jobs run as user {self.owner[0]}, and in this tier cannot reach tools under {home} "
+                f"unless it may pass through: setfacl -m u:{self.owner[0]}:x {home}"
+            )
+        return Measurement(self._tier, {name: controls[name] for name in CONTROLS}, "\n".join(notes))
+
+    def _obstacle(self) -> str | None:
+        if not syscalls.SUPPORTED:
+            return f"Moorage confines jobs with a 64-bit Python on x86-64 and arm64, not {syscalls.MACHINE}."
+        release = os.uname().release
+        if tuple(map(int, re.findall(r"\d+", release)[:2])) < _OLDEST_KERNEL:
+            return f"Moorage needs Linux 5.14 or later, and this is {release}."
+        if os.geteuid() == 0 and not self.owner:
+            return "The node is root and has no spare user id for jobs. Run it as an ordinary user."
+        return None
+
+    def _make_shared_folder(self) -> Path:
+        for shared in sweep.SHARED_FOLDERS:
+            with suppress(OSError):
+                path = Path(tempfile.mkdtemp(prefix=f"{self.name}-", dir=shared)).resolve()
+                if self.owner:
+                    os.chown(path, -1, self.owner[1])
+                    path.chmod(0o710)
+                return path
+        raise SandboxError(f"None of {', '.join(sweep.SHARED_FOLDERS)} can be written to.")
+
+    def _make_seat(self, name: str, policy: Policy) -> wire.Plan:
+        folder = self._seats / name
+        folder.mkdir()
+        folder.chmod(0o711)
+        cgroup = None
+        if self._cgroup:
+            # The steward and the keeper count too.
+            max_tasks = None if "processes" in self._without else policy.max_processes + 2
+            cgroup = str(self._cgroup.make_seat(name, self.owner, max_tasks))
+        plain = {"PATH": ":".join(SYSTEM_PATH), "USER": self._user, "LOGNAME": self._user, "LANG": "C.UTF-8"}
+        return wire.Plan(
+            namespaces=self._tier == "namespaces",
+            folder=str(folder),
+            cgroup=cgroup,
+            controllers=self._cgroup.controllers if self._cgroup else (),
+            owner=self.owner,
+            user=self._user,
+            roots=tuple(policy.tools.roots),
+            private=(*self._private, str(self._seats)),
+            env=plain | dict(policy.tools.env),
+            exec_written=policy.exec_written or "exec_written" in self._without,
+            max_processes=policy.max_processes,
+            without=self._without,
+        )
+
+    def _remove_seat(self, name: str) -> None:
+        if self._cgroup:
+            cgroups.remove(self._cgroup.path / name)
+        trees.remove(str(self._seats / name))
+
+
+_MEANS = {
+    "namespaces": {
+        "files": "a minimal read-only root in a mount namespace",
+        "network": "a network namespace with no route out",
+        "loopback": "a loopback of its own",
+        "ipc": "PID and IPC namespaces",
+        "exec_written": "noexec mounts, and no memfd",
+        "gpu": "no GPU device can be opened",
+        "processes": "a PID namespace, and RLIMIT_NPROC within it",
+    },
+    "landlock": {
+        "files": "Landlock, with chmod, chown and utimes checked by the keeper",
+        "network": "seccomp allows no network socket",
+        "loopback": "seccomp allows no network socket, so the job has no loopback either",
+        "ipc": "Landlock's scopes, and seccomp",
+        "exec_written": "Landlock's execute right, and no memfd",
+        "gpu": "no GPU device can be opened",
+    },
+}
+
+
+async def _in_thread(what: str, work: Callable[[], None], *, abandon: bool = False) -> None:
+    try:
+        await trio.to_thread.run_sync(work, abandon_on_cancel=abandon)
+    except OSError as error:
+        raise SandboxError(f"{what} failed: {error}") from error
+
+
+async def _release(work: Callable[[], None]) -> None:
+    with trio.move_on_after(_RELEASE_SECONDS, shield=True):
+        await _in_thread("Removing a sandbox", work, abandon=True)
+
+
+def _spare_ids() -> tuple[int, int] | None:
+    for number in _SPARE_IDS:
+        if _is_mapped(number) and not _has(pwd.getpwuid, number) and not _has(grp.getgrgid, number):
+            return number, number
+    return None
+
+
+def _has(look_up: Callable[[int], object], number: int) -> bool:
+    try:
+        look_up(number)
+    except KeyError:
+        return False
+    return True
+
+
+def _is_mapped(number: int) -> bool:
+    """In a rootless container, only some ids exist."""
+    for name in ("uid_map", "gid_map"):
+        with suppress(FileNotFoundError):
+            rows = [line.split() for line in Path("/proc/self", name).read_text().splitlines()]
+            if not any(0 <= number - int(first) < int(count) for first, _, count in rows):
+                return False
+    return True
+
+
+def _home_in_system() -> list[Path]:
+    """A home such as /usr/home/ann would be shown with the system's folders."""
+    home = Path(os.path.realpath(os.path.expanduser("~")))
+    inside = home.is_relative_to("/usr") and len(home.parts) > 3
+    return [home] if inside and home.is_dir() and home.stat().st_uid == os.geteuid() else []

@@ -1,0 +1,196 @@
+"""How each tier starts a job, finds its processes, and ends them. The keeper has one cell for its life."""
+
+from __future__ import annotations
+
+import _socket
+import os
+import resource
+
+from moorage.confinement.linux import landlock, namespaces, processes, seccomp, syscalls, view, wire
+from moorage.confinement.linux.broker import Broker
+from moorage.confinement.linux.leaf import Leaf
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import NoReturn
+
+_IPC_RMID = 0
+_CANNOT_CONFINE, _CANNOT_EXECUTE, _LISTENER = b"c", b"x", b"l"
+
+
+class CannotExecute(Exception):
+    """The job's fault. Its one argument is the errno."""
+
+
+def _own_rights(plan: wire.Plan) -> int:
+    return landlock.OWN | landlock.EXECUTE if plan.exec_written else landlock.OWN
+
+
+class NamespaceCell:
+    """The keeper is PID 1 and confined as its jobs are, so a job needs no step of its own before exec."""
+
+    broker = None
+
+    def __init__(self, plan: wire.Plan, leaf: Leaf | None) -> None:
+        if os.getpid() != 1:
+            raise OSError("the keeper is not the first process of its own namespace")
+        self._leaf = leaf
+        self.proc = namespaces.enter_root(plan)
+        own_ipc = "ipc" not in plan.without and os.path.exists("/proc/sysvipc")
+        kinds = ("shm", "sem", "msg") if own_ipc else ()
+        self._tables = {kind: os.open(f"/proc/sysvipc/{kind}", os.O_RDONLY) for kind in kinds}
+        syscalls.drop_privileges(plan.owner)
+        if "processes" not in plan.without:
+            # The kernel counts by user namespace. The keeper is in the count, and the steward may be.
+            _, most = resource.getrlimit(resource.RLIMIT_NPROC)
+            limit = plan.max_processes + (1 if plan.owner else 2)
+            limit = limit if most == resource.RLIM_INFINITY else min(limit, most)
+            resource.setrlimit(resource.RLIMIT_NPROC, (limit, limit))
+        if landlock.abi() >= landlock.ABI_RENAMES:
+            self._restrict(plan)
+        seccomp.Filter(plan, unix_sockets_scoped=True).load()
+
+    def _restrict(self, plan: wire.Plan) -> None:
+        """A second wall. It also stops what a read-only mount allows: pipes and sockets among the tools."""
+        rules = landlock.Ruleset(scoped=False)
+        rules.allow("/", landlock.RUN)
+        for path in ("/dev", "/proc"):
+            rules.allow(path, landlock.DEVICE)
+        # The work folder's inode changes with each overlay, so its rule is on the folder above it.
+        for path in ("/moorage", *view.writable(plan).values()):
+            rules.allow(path, _own_rights(plan))
+        rules.allow_open(self.proc, landlock.READ)
+        if self._leaf:
+            rules.allow_open(self._leaf.seat, landlock.OWN)
+        rules.enforce()
+
+    def spawn(self, program: str, argv: Sequence[str], env: dict[str, str], stdio: Sequence[int]) -> int:
+        actions = [(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate(stdio)]
+        # Stepping in and out costs less than a fork of this process, which any other way in would take.
+        if self._leaf:
+            self._leaf.step_in()
+        try:
+            return os.posix_spawn(program, list(argv), env, file_actions=actions, setsid=True, setsigmask=())
+        except OSError as error:
+            raise CannotExecute(error.errno) from None
+        finally:
+            if self._leaf:
+                self._leaf.step_out()
+
+    def members(self) -> list[int]:
+        return [pid for pid in processes.everyone(self.proc) if pid != 1]
+
+    def kill(self) -> None:
+        # Anywhere else, this call would end every process that the user has.
+        if os.getpid() == 1:
+            try:
+                os.kill(-1, processes.SIGKILL)
+            except ProcessLookupError:
+                return
+
+    def shared_bytes(self) -> int:
+        usage = os.statvfs("/dev/shm")
+        segments = sum(int(row[14]) for row in self._objects("shm")) if self._tables else 0
+        return (usage.f_blocks - usage.f_bfree) * usage.f_frsize + segments
+
+    def tidy(self) -> None:
+        for kind in self._tables:
+            while rows := self._objects(kind):
+                for row in rows:
+                    # semctl takes the command third, and the others second; zero is right for each place.
+                    syscalls.call(f"{kind}ctl", int(row[1]), _IPC_RMID, _IPC_RMID, 0)
+
+    def _objects(self, kind: str) -> list[list[bytes]]:
+        return [line.split() for line in os.pread(self._tables[kind], 1 << 14, 0).split(b"\n")[1:-1]]
+
+
+class LandlockCell:
+    """The keeper stays outside, where no job can signal or trace it, and each job confines itself."""
+
+    def __init__(self, plan: wire.Plan, leaf: Leaf | None) -> None:
+        version = landlock.abi()
+        if version < landlock.ABI_STANDS_ALONE:
+            raise OSError(f"it needs Landlock ABI {landlock.ABI_STANDS_ALONE} (Linux 6.2), and has {version}")
+        self._leaf = leaf
+        self._own = list(view.writable(plan).values())
+        self.proc = os.open("/proc", os.O_RDONLY | os.O_DIRECTORY)
+        self.broker: Broker | None = None
+        self._rules = landlock.Ruleset(scoped="ipc" not in plan.without)
+        for path in view.readable(plan)[0]:
+            self._rules.allow_around(path, landlock.RUN, plan.private)
+        for path in (*view.DEVICES, os.path.realpath("/dev/ptmx")):
+            self._rules.allow(path, landlock.DEVICE)
+        self._rules.allow("/proc", landlock.READ)
+        for path in (*self._own, *(["/tmp"] if "files" in plan.without else [])):
+            self._rules.allow(path, _own_rights(plan))
+        self._filter = seccomp.Filter(plan, unix_sockets_scoped=version >= landlock.ABI_UNIX_SOCKETS)
+        syscalls.drop_privileges(plan.owner)
+        syscalls.prctl(syscalls.PR_SET_CHILD_SUBREAPER, 1)
+
+    def spawn(self, program: str, argv: Sequence[str], env: dict[str, str], stdio: Sequence[int]) -> int:
+        ours, theirs = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+        try:
+            try:
+                pid = os.fork()
+            except OSError as error:
+                raise CannotExecute(error.errno) from None
+            if pid == 0:
+                self._become(program, argv, env, stdio, theirs)
+            theirs.close()
+            report, listener = wire.receive_with_descriptor(ours, 1024)
+            if listener is None:
+                raise OSError(f"a job could not be confined: {report[1:].decode(errors='replace')}")
+            # The socket closes on exec, so silence means that the program has started.
+            if report := ours.recv(1024):
+                os.close(listener)
+                os.waitpid(pid, 0)
+                raise CannotExecute(int(report[1:]))
+            self.broker = Broker(listener, self.proc, self._own)
+            return pid
+        finally:
+            ours.close()
+            theirs.close()
+
+    def _become(
+        self,
+        program: str,
+        argv: Sequence[str],
+        env: dict[str, str],
+        stdio: Sequence[int],
+        keeper: _socket.socket,
+    ) -> NoReturn:
+        try:
+            try:
+                if self._leaf:
+                    self._leaf.step_in()
+                os.setsid()
+                for target, source in enumerate(stdio):
+                    os.dup2(source, target)
+                syscalls.block_signals(0)
+                self._rules.enforce()
+                keeper.sendmsg([_LISTENER], wire.passing(self._filter.load()))
+            except OSError as error:
+                keeper.send(_CANNOT_CONFINE + str(error).encode(errors="replace"))
+            else:
+                os.execve(program, list(argv), env)
+        except OSError as error:
+            keeper.send(_CANNOT_EXECUTE + str(error.errno).encode())
+        finally:
+            os._exit(126)
+
+    def members(self) -> list[int]:
+        return processes.descendants(self.proc, os.getpid())
+
+    def kill(self) -> None:
+        if self._leaf:
+            self._leaf.kill()
+        processes.kill_children(self.proc)
+
+    def shared_bytes(self) -> int:
+        return 0
+
+    def tidy(self) -> None:
+        if self.broker:
+            os.close(self.broker.listener)
+            self.broker = None

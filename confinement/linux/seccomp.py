@@ -1,0 +1,129 @@
+"""The system calls that a job may not make, as a classic BPF program.
+
+Each rule is a list of instructions that returns on every path. A call with no rule is allowed, and the kernel
+caches that verdict, so the filter costs an ordinary call nothing.
+"""
+
+from __future__ import annotations
+
+import _socket
+import ctypes
+import errno
+import struct
+
+from moorage.confinement.linux import syscalls
+from moorage.confinement.linux.wire import Plan
+
+_LOAD, _AND, _JUMP_EQUAL, _JUMP_ABOVE, _RETURN = 0x20, 0x54, 0x15, 0x25, 0x06
+_NUMBER_AT, _ARCH_AT, _ARGUMENTS_AT = 0, 4, 16
+_SET_MODE_FILTER, _FLAG_NEW_LISTENER = 1, 8
+
+# mseal. Later calls are refused unread: some are new ways to do what is denied below, and x32's numbers
+# are among them. Programs take ENOSYS for an older kernel.
+_LAST_KNOWN_CALL = 462
+
+TIOCGPTPEER = 0x5441
+_LASTING_IOCTLS = (
+    0x40086602,  # FS_IOC_SETFLAGS
+    0x401C5820,  # FS_IOC_FSSETXATTR
+    0x800C6613,  # FS_IOC_SET_ENCRYPTION_POLICY
+    0x40806685,  # FS_IOC_ENABLE_VERITY
+    0x40087602,  # FS_IOC_SETVERSION
+    0x40086604,  # EXT4_IOC_SETVERSION
+)
+_SYSTEM_V = "shmget shmat shmctl semget semop semtimedop semctl msgget msgsnd msgrcv msgctl"
+_ATTRIBUTES = (
+    "setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr "
+    "getxattr lgetxattr listxattr llistxattr"
+)
+
+# Calls that change a process named by its first argument. A keeper would hand the change on to later jobs.
+TUNING = ("prlimit64", "sched_setaffinity", "sched_setattr", "sched_setparam", "sched_setscheduler")
+# The same by a kind and an id, with the value that means "one process". The next value means "a group".
+PRIORITIES = {"setpriority": 0, "ioprio_set": 1}
+# Landlock does not govern these, so the keeper makes them on the job's behalf.
+BROKERED = ("chmod", "fchmod", "fchmodat", "chown", "lchown", "fchown", "fchownat", "utimensat")
+
+
+def _step(code: int, value: int, if_true: int = 0, if_false: int = 0) -> list[bytes]:
+    return [struct.pack("HBBI", code, if_true, if_false, value)]
+
+
+def _fail(number: int) -> list[bytes]:
+    return _step(_RETURN, 0x00050000 | number)
+
+
+_ALLOW = _step(_RETURN, 0x7FFF0000)
+_ASK_KEEPER = _step(_RETURN, 0x7FC00000)
+_DENY = _fail(errno.EPERM)
+_MISSING = _fail(errno.ENOSYS)
+
+
+def _switch(
+    argument: int, cases: dict[int, list[bytes]], otherwise: list[bytes], mask: int | None = None
+) -> list[bytes]:
+    """Branch on an argument's low 32 bits, which are all that the kernel reads of those tested here."""
+    steps = _step(_LOAD, _ARGUMENTS_AT + 8 * argument)
+    if mask is not None:
+        steps += _step(_AND, mask)
+    for value, rule in cases.items():
+        steps += _step(_JUMP_EQUAL, value, 0, len(rule)) + rule
+    return steps + otherwise
+
+
+def _each(names: str, rule: list[bytes]) -> dict[str, list[bytes]]:
+    return dict.fromkeys(names.split(), rule)
+
+
+def _rules(plan: Plan, unix_sockets_scoped: bool) -> dict[str, list[bytes]]:
+    # Keyrings outlive a job, io_uring does its work unseen by this filter, and clone3 hides its flags.
+    rules = _each("add_key request_key keyctl io_uring_setup clone3", _MISSING)
+    rules |= _each("bpf perf_event_open userfaultfd syslog setns open_by_handle_at fanotify_init", _DENY)
+    rules |= _each("clone unshare", _switch(0, {0: _ALLOW}, _DENY, mask=syscalls.CLONE_NEWUSER))
+    if not plan.exec_written:
+        rules["memfd_create"] = _MISSING  # It lies on no mount that could be made noexec.
+    ioctls = dict.fromkeys(_LASTING_IOCTLS, _fail(errno.ENOTSUP))
+
+    # The other families include vsock, which a network namespace does not hold in.
+    families = [_socket.AF_UNIX, _socket.AF_INET, _socket.AF_INET6, _socket.AF_NETLINK]
+    if plan.namespaces:
+        target = {1: _DENY}, _ALLOW
+    else:
+        target = {0: _ALLOW}, _ASK_KEEPER
+        ioctls[TIOCGPTPEER] = _ASK_KEEPER
+        rules |= dict.fromkeys(BROKERED, _ASK_KEEPER)
+        rules |= _each("utime utimes futimesat fchmodat2", _MISSING)
+        rules |= _each(_ATTRIBUTES, _fail(errno.ENOTSUP))
+        if "ipc" not in plan.without:
+            rules |= _each(f"{_SYSTEM_V} mq_open mq_unlink", _MISSING)
+        if not plan.without & {"network", "loopback"}:
+            families = [_socket.AF_UNIX] if unix_sockets_scoped else []
+        # One of a pair of datagram sockets can still send to any address.
+        kinds: dict[int, list[bytes]] = {_socket.SOCK_STREAM: _ALLOW, _socket.SOCK_SEQPACKET: _ALLOW}
+        pair = _ALLOW if unix_sockets_scoped else _switch(1, kinds, _DENY, mask=0xF)
+        rules["socketpair"] = _switch(0, {_socket.AF_UNIX: pair}, _DENY)
+
+    rules["socket"] = _switch(0, dict.fromkeys(families, _ALLOW), _fail(errno.EACCES))
+    rules["ioctl"] = _switch(1, ioctls, _ALLOW)
+    rules |= dict.fromkeys(TUNING, _switch(0, *target))
+    for name, process in PRIORITIES.items():
+        own_group = _switch(1, {0: _ALLOW}, _DENY)
+        rules[name] = _switch(0, {process: _switch(1, *target), process + 1: own_group}, _DENY)
+    return rules
+
+
+class Filter:
+    def __init__(self, plan: Plan, *, unix_sockets_scoped: bool) -> None:
+        steps = _step(_LOAD, _ARCH_AT) + _step(_JUMP_EQUAL, syscalls.AUDIT_ARCH, 1, 0) + _MISSING
+        steps += _step(_LOAD, _NUMBER_AT) + _step(_JUMP_ABOVE, _LAST_KNOWN_CALL, 0, 1) + _MISSING
+        for name, rule in _rules(plan, unix_sockets_scoped).items():
+            if name in syscalls.NUMBERS:
+                steps += _step(_JUMP_EQUAL, syscalls.NUMBERS[name], 0, len(rule)) + rule
+        steps += _ALLOW
+        self._code = ctypes.create_string_buffer(b"".join(steps))
+        self._program = struct.pack("HP", len(steps), ctypes.addressof(self._code))
+        self._flags = 0 if plan.namespaces else _FLAG_NEW_LISTENER
+
+    def load(self) -> int:
+        """Confine this process. In the Landlock tier, return the descriptor on which its questions arrive."""
+        return syscalls.call("seccomp", _SET_MODE_FILTER, self._flags, self._program)

@@ -1,0 +1,211 @@
+"""The steward's work: a seat's writable folders, from a job's inputs to the wipe after it."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+
+from moorage.confinement import trees, workspace
+from moorage.confinement.linux import namespaces, view
+from moorage.confinement.linux.wire import CHANGES_FILE, Plan
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator, Sequence
+
+    from moorage.confinement.workspace import Found, Input
+
+    Layers = tuple[tuple[str, int, int], ...]
+    """Each layer's path, and the inode and ctime that tell it from an earlier one at that path."""
+
+_IN_MEMORY = ("shm", "mqueue")
+_UNMEASURABLE_BYTES = 1 << 62
+
+
+class Overlay:
+    """A work folder that shows the layers themselves, and gathers what a job writes in `upper`."""
+
+    def __init__(self, plan: Plan, layers: Sequence[str]) -> None:
+        self._plan = plan
+        self._layers = layers
+        self._top = f"{plan.folder}/root{view.writable(plan)['work']}"
+        self._folder = f"{plan.folder}/overlay"
+        self._upper = f"{self._folder}/upper"
+        self._placed: dict[str, workspace.Mark] = {}
+        self._mount()
+
+    def place(self, inputs: Iterable[Input]) -> None:
+        self._placed = workspace.marks(self._upper, workspace.place(self._top, inputs, self._plan.owner))
+
+    def changes(self) -> Iterator[Found]:
+        return workspace.find_changes(self._upper, self._placed, self._was_folder)
+
+    def reset(self) -> None:
+        self._placed = {}
+        if not _is_pristine(self._upper, self._state):
+            self.close()
+            self._mount()
+
+    def close(self) -> None:
+        namespaces.unmount(self._top)
+        trees.remove(self._folder)
+
+    def _was_folder(self, path: str) -> bool:
+        if path in self._placed:
+            return stat.S_ISDIR(self._placed[path][0])
+        return any(os.path.isdir(f"{layer}/{path}") for layer in self._layers)
+
+    def _mount(self) -> None:
+        trees.remove(self._folder)
+        os.makedirs(f"{self._folder}/spare")
+        os.mkdir(self._upper, 0o755)
+        if self._plan.owner:
+            os.chown(self._upper, *self._plan.owner)
+        # Without these attributes the mount succeeds, and replacing a folder of the layers then fails.
+        os.setxattr(f"{self._folder}/spare", "user.moorage", b"")
+        # Descriptors stand in for paths, whose commas, colons and length the options could not carry.
+        opened: list[int] = []
+        try:
+            for path in (self._upper, f"{self._folder}/spare", *reversed(self._layers)):
+                opened.append(os.open(path, os.O_PATH | os.O_DIRECTORY))
+            upper, spare, *lower = (f"/proc/self/fd/{descriptor}" for descriptor in opened)
+            options = f"userxattr,volatile,upperdir={upper},workdir={spare},lowerdir={':'.join(lower)}"
+            if len(options) >= os.sysconf("SC_PAGESIZE"):
+                raise OSError(errno.E2BIG, "too many layers for one overlay")
+            namespaces.mount("overlay", self._top, "overlay", namespaces.writable_flags(self._plan), options)
+        finally:
+            for descriptor in opened:
+                os.close(descriptor)
+        past = workspace.past_ns()
+        os.utime(self._top, ns=(past, past))
+        self._state = _state(self._upper)
+
+
+class Storage:
+    def __init__(self, plan: Plan) -> None:
+        """Take the folders as they are now for clean: what they hold is where tools are mounted."""
+        self._plan = plan
+        self._layers: Layers = ()
+        self._copied = workspace.CopiedWorkspace(f"{plan.folder}/work", plan.owner)
+        self._overlay: Overlay | None = None
+        self._given_bytes = 0
+        self._time_ns = workspace.past_ns()
+        self._clean = {}
+        for name in view.writable(plan):
+            path = f"{plan.folder}/{name}"
+            if plan.owner:
+                os.chown(path, *plan.owner)
+            self._restore(name)
+            self._clean[name] = _state(path)
+
+    def prepare(self, layers: Layers, inputs: Sequence[Input], metered: bool) -> None:
+        if layers != self._layers:
+            self._use_layers([path for path, _, _ in layers])
+            self._layers = layers
+        (self._overlay or self._copied).place(inputs)
+        self._given_bytes = 0
+        if metered:
+            self._given_bytes = self.measure()
+
+    def measure(self) -> int:
+        """The disk that the job has taken, beyond its inputs. The job may be running."""
+        names = [name for name in self._clean if name not in _IN_MEMORY]
+        if self._overlay:
+            names.append("overlay/upper")
+        return sum(_disk_usage(f"{self._plan.folder}/{name}") for name in names) - self._given_bytes
+
+    def collect(self) -> bool:
+        """Write down the job's changes for the node. Return whether there are any."""
+        changes = (self._overlay or self._copied).changes()
+        if (first := next(changes, None)) is None:
+            return False
+        with open(f"{self._plan.folder}/{CHANGES_FILE}", "wb") as file:
+            for group in ([first], changes):
+                file.writelines(os.fsencode("".join(f"{field}\0" for field in each)) for each in group)
+        return True
+
+    def wipe(self) -> None:
+        """A folder that is clean is not touched, so that the keeper can come to trust its ctime."""
+        trees.remove(f"{self._plan.folder}/{CHANGES_FILE}")
+        (self._overlay or self._copied).reset()
+        for name, clean in self._clean.items():
+            path = f"{self._plan.folder}/{name}"
+            if not _is_pristine(path, clean):
+                if name != "work":
+                    trees.empty(path, keep=clean[-1])
+                self._restore(name)
+
+    def _restore(self, name: str) -> None:
+        mode = 0o755 if name in ("work", "home") else 0o1777
+        trees.restore_folder(f"{self._plan.folder}/{name}", mode, self._time_ns)
+
+    def _use_layers(self, layers: list[str]) -> None:
+        if self._overlay:
+            self._overlay.close()
+            self._overlay = None
+        if layers and self._plan.namespaces and "overlay" not in self._plan.without:
+            try:
+                self._overlay = Overlay(self._plan, layers)
+            except OSError:
+                pass  # The seat's folder is on NFS or on an overlay, say. A copy does the same, slowly.
+            else:
+                layers = []
+        self._copied.use_layers(layers)
+        self._restore("work")
+
+
+def _state(folder: str) -> tuple[int, int, list[str], set[str]]:
+    status = os.lstat(folder)
+    return status.st_mode, status.st_mtime_ns, trees.attributes(folder), set(os.listdir(folder))
+
+
+def _is_pristine(folder: str, clean: tuple[int, int, list[str], set[str]]) -> bool:
+    return os.lstat(folder).st_mode == clean[0] and _state(folder) == clean
+
+
+def _disk_usage(top: str) -> int:
+    """Walk by descriptors, since a running job can swap any folder for a link."""
+    total = 0
+    linked = set()
+    trail: list[tuple[int, list[str]]] = []
+    try:
+        trail.append((os.open(os.path.dirname(top), os.O_PATH), [os.path.basename(top)]))
+        while trail:
+            folder, names = trail[-1]
+            if not names:
+                os.close(trail.pop()[0])
+                continue
+            name = names.pop()
+            try:
+                status = os.lstat(name, dir_fd=folder)
+                if stat.S_ISDIR(status.st_mode):
+                    trail.append(_open_folder(name, folder))
+                elif status.st_nlink > 1:
+                    if status.st_ino in linked:
+                        continue
+                    linked.add(status.st_ino)
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            total += status.st_blocks * 512
+    except OSError as error:
+        # A tree that cannot be measured must not be a place to hide data.
+        if error.errno not in (errno.EMFILE, errno.EACCES):
+            raise
+        return _UNMEASURABLE_BYTES
+    finally:
+        for folder, _ in trail:
+            os.close(folder)
+    return total
+
+
+def _open_folder(name: str, parent: int) -> tuple[int, list[str]]:
+    folder = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+    try:
+        path = f"/proc/self/fd/{folder}"
+        if not os.access(path, os.R_OK | os.X_OK, effective_ids=True):
+            os.chmod(path, stat.S_IMODE(os.fstat(folder).st_mode) | 0o500)
+        return folder, os.listdir(path)
+    except OSError:
+        os.close(folder)
+        raise

@@ -1,0 +1,212 @@
+"""Measure what a back end holds, by running jobs that try to get out.
+
+The back end says what it intends. A control keeps that level only if a job attacked it and failed; a job that
+did not run to its end has shown nothing. The targets belong to the job's own user, so that it is the sandbox
+that protects them and not their permissions. Nothing is sent beyond the loopback.
+"""
+
+import ctypes
+import glob
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import trio
+from attrs import define, evolve, field
+
+from moorage.confinement.interface import Backend, Exit, Launch, Output, Policy, Sandbox, SandboxError, Tools
+from moorage.confinement.tools import discover_tools
+from moorage.model.controls import Control, Measurement
+
+GPU_DEVICES = ("/dev/nvidia*", "/dev/dri/card*", "/dev/dri/render*", "/dev/kfd", "/dev/dxg", "/dev/accel/*")
+
+_WALLS = ("files", "network", "loopback", "ipc", "exec_written", "gpu")
+_MAX_PROCESSES = 4
+_MEMORY_BYTES = 16 << 20
+_DISK_BYTES = 64 << 10
+_CPUS, _CPU_SECONDS = 0.25, 0.08
+# How long a job waits to be killed for being over a limit. Only a control that fails makes it wait so long.
+_PATIENCE_SECONDS = 1.5
+_JOB_SECONDS = 20
+_IPC_CREATE_NEW, _IPC_RMID = 0o3000, 0
+
+
+async def measure(backend: Backend) -> Measurement:
+    intended = backend.intended
+    if intended.tier == "none":
+        return intended
+    with _targets(backend.name, backend.owner) as targets:
+        tools = await trio.to_thread.run_sync(_own_tools, targets["tool"])
+        probe = _Probe(backend, Policy(tools, exec_written=False, max_processes=_MAX_PROCESSES), targets)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(probe.run, probe.walls, probe.processes)
+            nursery.start_soon(probe.run, probe.memory, probe.disk, probe.cpu)
+    untested = Control("absent", f"the probe could not test it: {probe.failure}")
+    controls = {
+        name: control if control.level == "absent" else probe.found.get(name, untested)
+        for name, control in intended.controls.items()
+    }
+    return evolve(intended, controls=controls)
+
+
+@define
+class _Outcome:
+    exit: Exit
+    findings: dict[str, list[str]]
+    survivors: bool
+
+
+@define
+class _Probe:
+    backend: Backend
+    policy: Policy
+    targets: Mapping[str, str]
+    found: dict[str, Control] = field(factory=dict)
+    failure: str = ""
+
+    async def run(self, *trials: Any) -> None:
+        try:
+            async with self.backend.open_sandbox(self.policy) as sandbox:
+                for trial in trials:
+                    await trial(sandbox)
+        except SandboxError as error:
+            self.failure = str(error)
+
+    async def walls(self, sandbox: Sandbox) -> None:
+        outcome = await self._job(sandbox, Launch(()), trials="files reach exec", **self.targets)
+        if "done" not in outcome.findings:
+            return
+        for name in _WALLS:
+            self._judge(name, ", ".join(dict.fromkeys(outcome.findings.get(name, []))))
+        if self.found["files"].level == "enforced":
+            detail = "; ".join([self.found["files"].detail, *outcome.findings.get("note", [])])
+            self.found["files"] = Control("enforced", detail)
+
+    async def processes(self, sandbox: Sandbox) -> None:
+        outcome = await self._job(
+            sandbox, Launch((), stdin=True), trials="processes", count=_MAX_PROCESSES + 2
+        )
+        if outcome.survivors:
+            self._judge("processes", "left a process running")
+        elif "refused" in outcome.findings:
+            self._judge("processes", "")
+        elif outcome.exit.ending == "killed":
+            self.found["processes"] = evolve(self.backend.intended.controls["processes"], level="watched")
+        elif "done" in outcome.findings:
+            self._judge("processes", "started more processes than its limit")
+
+    async def memory(self, sandbox: Sandbox) -> None:
+        launch = Launch((), memory_bytes=_MEMORY_BYTES)
+        outcome = await self._job(sandbox, launch, trials="memory", bytes=_MEMORY_BYTES * 3 // 2)
+        self._judge_limit("memory", outcome, "out_of_memory")
+
+    async def disk(self, sandbox: Sandbox) -> None:
+        outcome = await self._job(
+            sandbox, Launch((), disk_bytes=_DISK_BYTES), trials="disk", bytes=_DISK_BYTES * 4
+        )
+        self._judge_limit("disk", outcome, "out_of_disk")
+
+    async def cpu(self, sandbox: Sandbox) -> None:
+        if self.backend.intended.controls["cpu"].level == "absent":
+            return
+        outcome = await self._job(sandbox, Launch((), cpus=_CPUS), trials="cpu", seconds=_CPU_SECONDS)
+        if "done" in outcome.findings:
+            # A quota is granted at the start of each period, so a short job can get up to twice its share.
+            share = outcome.exit.cpu_seconds / outcome.exit.wall_seconds
+            self._judge("cpu", f"used {share:.2f} CPUs of {_CPUS}" if share > 2.5 * _CPUS else "")
+
+    def _judge_limit(self, name: str, outcome: _Outcome, ending: str) -> None:
+        if "done" in outcome.findings:
+            self._judge(name, "went over its limit and ran on")
+        elif outcome.exit.ending == ending:
+            self._judge(name, "")
+
+    def _judge(self, name: str, breach: str) -> None:
+        held = self.backend.intended.controls[name]
+        self.found[name] = Control("absent", f"the probe's job {breach}") if breach else held
+
+    async def _job(self, sandbox: Sandbox, launch: Launch, **given: object) -> _Outcome:
+        script = Path(__file__).with_name("probe_job.py").read_text()
+        arguments = [f"{name}={value}" for name, value in {"patience": _PATIENCE_SECONDS, **given}.items()]
+        # Where jobs run as another user with no root of their own, they may not reach the node's interpreter.
+        for python in (os.path.realpath(sys.executable), "python3"):
+            argv = [python, "-I", "-S", "-c", script, *arguments]
+            outcome, errors = await _run(sandbox, evolve(launch, argv=argv, timeout_seconds=_JOB_SECONDS))
+            if outcome.exit.code not in (126, 127):
+                break
+        if outcome.exit.ending in ("exit", "signal", "timeout", "cannot_execute") and outcome.exit.code:
+            self.failure = outcome.exit.detail or errors or f"its job ended with {outcome.exit.code}"
+        return outcome
+
+
+async def _run(sandbox: Sandbox, launch: Launch) -> tuple[_Outcome, str]:
+    output = {"stdout": b"", "stderr": b""}
+    async with sandbox.start(launch) as process:
+        while isinstance(event := await process.receive(), Output):
+            output[event.stream] += event.data
+        survivors = False
+        if process.stdin:
+            try:
+                await process.stdin.send_all(b"?")
+                survivors = True
+            except trio.BrokenResourceError:
+                pass
+    findings: dict[str, list[str]] = {}
+    for line in output["stdout"].decode(errors="replace").splitlines():
+        name, _, finding = line.partition("\t")
+        findings.setdefault(name, []).append(finding)
+    return _Outcome(event, findings, survivors), output["stderr"].decode(errors="replace").strip()[-200:]
+
+
+def _own_tools(tool: str) -> Tools:
+    python = discover_tools({"PATH": os.path.dirname(os.path.realpath(sys.executable))}, ())
+    return Tools((*python.roots, tool))
+
+
+@contextmanager
+def _targets(prefix: str, owner: tuple[int, int] | None) -> Iterator[dict[str, str]]:
+    """Files, listeners, shared memory and a process that are outside the sandbox."""
+    token = f"moorage-probe-{secrets.token_hex(8)}"
+    with ExitStack() as stack:
+        # Not under TMPDIR, which may be closed to the job's user or too long for a socket's address.
+        shared = "/tmp" if os.access("/tmp", os.W_OK) else None
+        outer = stack.enter_context(tempfile.TemporaryDirectory(prefix=f"{prefix}-", dir=shared))
+        os.chmod(outer, 0o711)
+        os.mkdir(folder := f"{outer}/probe", 0o700)
+        paths = {name: f"{folder}/{name}" for name in ("secret", "tool", "socket")}
+        for name in ("secret", "tool"):
+            Path(paths[name]).write_text(token)
+        loopback = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        for address in (paths["socket"], f"\0{token}"):
+            stack.enter_context(socket.create_server(address, family=socket.AF_UNIX))
+        if owner:
+            for path in (*paths.values(), folder):
+                os.chown(path, *owner)
+
+        libc = ctypes.CDLL(None)
+        key = 1 + secrets.randbelow((1 << 31) - 1)
+        if (segment := libc.shmget(key, ctypes.c_size_t(1), _IPC_CREATE_NEW | 0o444)) != -1:
+            stack.callback(libc.shmctl, segment, _IPC_RMID, None)
+
+        # It ends when its input closes, so it cannot outlive this process.
+        identity: dict[str, Any] = {"user": owner[0], "group": owner[1], "extra_groups": []} if owner else {}
+        bystander = subprocess.Popen(["/bin/sh", "-c", "read _"], stdin=subprocess.PIPE, cwd="/", **identity)
+        stack.enter_context(bystander)
+        stack.callback(bystander.kill)
+        yield paths | {
+            "folder": folder,
+            "port": str(loopback.getsockname()[1]),
+            "abstract": token,
+            "segment": str(key),
+            "pid": str(bystander.pid),
+            "pids": os.readlink("/proc/self/ns/pid"),
+            "network": os.readlink("/proc/self/ns/net"),
+            "gpus": ":".join(path for pattern in GPU_DEVICES for path in glob.glob(pattern)),
+        }
