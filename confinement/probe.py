@@ -135,8 +135,7 @@ class _Probe:
     async def _job(self, sandbox: Sandbox, launch: Launch, **given: object) -> _Outcome:
         script = Path(__file__).with_name("probe_job.py").read_text()
         arguments = [f"{name}={value}" for name, value in {"patience": _PATIENCE_SECONDS, **given}.items()]
-        # Where jobs run as another user with no root of their own, they may not reach the node's interpreter.
-        for python in (os.path.realpath(sys.executable), "python3"):
+        for python in _interpreters():
             argv = [python, "-I", "-S", "-c", script, *arguments]
             outcome, errors = await _run(sandbox, evolve(launch, argv=argv, timeout_seconds=_JOB_SECONDS))
             if outcome.exit.code not in (126, 127):
@@ -163,6 +162,11 @@ async def _run(sandbox: Sandbox, launch: Launch) -> tuple[_Outcome, str]:
         name, _, finding = line.partition("\t")
         findings.setdefault(name, []).append(finding)
     return _Outcome(event, findings, survivors), output["stderr"].decode(errors="replace").strip()[-200:]
+
+
+def _interpreters() -> list[str]:
+    """Where jobs run as another user and on the machine's own root, the node's may be out of their reach."""
+    return [os.path.realpath(sys.executable), "python3"]
 
 
 def _own_tools(tool: str) -> Tools:

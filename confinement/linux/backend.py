@@ -173,6 +173,10 @@ class LinuxBackend:
             max_tasks = None if "processes" in self._without else policy.max_processes + 2
             cgroup = str(self._cgroup.make_seat(name, self.owner, max_tasks))
         plain = {"PATH": ":".join(SYSTEM_PATH), "USER": self._user, "LOGNAME": self._user, "LANG": "C.UTF-8"}
+        if self._tier == "landlock":
+            plain["GIT_CONFIG_NOSYSTEM"] = (
+                "1"  # Git gives up on a settings file that it sees and cannot read.
+            )
         return wire.Plan(
             namespaces=self._tier == "namespaces",
             folder=str(folder),

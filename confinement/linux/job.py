@@ -153,7 +153,7 @@ class Job:
         peak = None
         if self._pid:
             if self._leaf:
-                self._cpu_seconds = self._leaf.cpu_seconds()
+                self._cpu_seconds = self._leaf.take_cpu_seconds()
                 peak = self._leaf.peak_bytes()
                 if self._memory_bytes is not None and self._leaf.ran_out_of_memory():
                     self._stop_for_memory()

@@ -76,7 +76,7 @@ class Keeper:
         syscalls.block_signals(_SIGCHLD_BIT | _SIGPIPE_BIT)
         flags = os.O_CLOEXEC | os.O_NONBLOCK
         self._deaths = syscalls.call("signalfd4", -1, struct.pack("Q", _SIGCHLD_BIT), 8, flags)
-        self._leaf = Leaf(plan.cgroup, plan.controllers) if plan.cgroup else None
+        self._leaf = Leaf(plan.cgroup, plan.controllers, plan.owner) if plan.cgroup else None
         self._cell = (NamespaceCell if plan.namespaces else LandlockCell)(plan, self._leaf)
         syscalls.prctl(syscalls.PR_SET_DUMPABLE, 0)
 
@@ -113,8 +113,6 @@ class Keeper:
         self, argv: list[str], env: dict[str, str], layers: Any, inputs: Any, cwd: str, limits: Any
     ) -> None:
         job = Job(self._plan, self._cell, self._leaf, limits)
-        if self._leaf:
-            self._leaf.make()
         if cwd:
             inputs = [*inputs, (cwd, "folder", "", 0o755)]
         metered = job.disk_bytes is not None
@@ -143,7 +141,7 @@ class Keeper:
         self._send(job.exit_frame(wrote))
         self._cell.tidy()
         if self._leaf:
-            self._leaf.remove()
+            self._leaf.renew()
         if not wrote:
             self._wipe()
 

@@ -11,22 +11,34 @@ _LEAST_QUOTA_MICROSECONDS = 1_000
 
 
 class Leaf:
-    """Made anew for each job, so that its counters are that job's alone."""
+    """With controllers it is made anew for each job, so that its limits and peak are that job's alone.
 
-    def __init__(self, seat: str, controllers: tuple[str, ...]) -> None:
+    Without them it carries only a CPU counter, and making it would be a quarter of the keeper's work.
+    """
+
+    def __init__(self, seat: str, controllers: tuple[str, ...], owner: tuple[int, int] | None) -> None:
         self.seat = os.open(seat, os.O_RDONLY | os.O_DIRECTORY)
         self.holds_memory = "memory" in controllers
         self._holds_cpu = "cpu" in controllers
         self._keeper = os.open("keeper/cgroup.procs", os.O_WRONLY, dir_fd=self.seat)
+        self._single_use = bool(controllers)
+        self._microseconds = 0
+        self._make()
+        if owner:
+            # The keeper is still root. Later leaves it makes as the jobs' user, who then owns them.
+            for name in os.listdir(f"{seat}/job"):
+                os.chown(f"{seat}/job/{name}", *owner)
 
-    def make(self) -> None:
-        os.mkdir("job", dir_fd=self.seat)
-
-    def remove(self) -> None:
-        os.rmdir("job", dir_fd=self.seat)
+    def renew(self) -> None:
+        """After a job, when the leaf is empty."""
+        if self._single_use:
+            os.close(self._members)
+            os.close(self._usage)
+            os.rmdir("job", dir_fd=self.seat)
+            self._make()
 
     def step_in(self) -> None:
-        write("job/cgroup.procs", "0", self.seat)
+        os.write(self._members, b"0")
 
     def step_out(self) -> None:
         os.write(self._keeper, b"0")
@@ -45,8 +57,13 @@ class Leaf:
     def kill(self) -> None:
         write("job/cgroup.kill", "1", self.seat)
 
-    def cpu_seconds(self) -> float:
-        return self._counter("cpu.stat", b"usage_usec") / 1e6
+    def take_cpu_seconds(self) -> float:
+        """What was used since the last call."""
+        before, self._microseconds = (
+            self._microseconds,
+            _counter(os.pread(self._usage, 1024, 0), b"usage_usec"),
+        )
+        return (self._microseconds - before) / 1e6
 
     def peak_bytes(self) -> int | None:
         if self.holds_memory and self._has("memory.peak"):
@@ -54,11 +71,18 @@ class Leaf:
         return None
 
     def ran_out_of_memory(self) -> bool:
-        return self.holds_memory and self._counter("memory.events", b"oom_kill") > 0
+        return self.holds_memory and _counter(read("job/memory.events", self.seat), b"oom_kill") > 0
+
+    def _make(self) -> None:
+        os.mkdir("job", dir_fd=self.seat)
+        self._members = os.open("job/cgroup.procs", os.O_WRONLY, dir_fd=self.seat)
+        self._usage = os.open("job/cpu.stat", os.O_RDONLY, dir_fd=self.seat)
+        self._microseconds = 0
 
     def _has(self, name: str) -> bool:
         return os.access(f"job/{name}", os.F_OK, dir_fd=self.seat)
 
-    def _counter(self, name: str, key: bytes) -> int:
-        words = read(f"job/{name}", self.seat).split()
-        return int(words[words.index(key) + 1])
+
+def _counter(table: bytes, key: bytes) -> int:
+    words = table.split()
+    return int(words[words.index(key) + 1])

@@ -120,7 +120,7 @@ def build_root(plan: Plan) -> None:
         _bind(source, root + inside, writable_flags(plan))
 
     # A tool may lie under /tmp. Its parents go on a mount of their own, which no job can rename or fill.
-    for path in (*shown, *links):
+    for path in () if "files" in plan.without else (*shown, *links):
         for inside in own.values():
             first, deeper, _ = path.removeprefix(f"{inside}/").partition("/")
             if first and deeper and (frame := f"{root}{inside}/{first}") not in frames:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
     Layers = tuple[tuple[str, int, int], ...]
     """Each layer's path, and the inode and ctime that tell it from an earlier one at that path."""
+    State = tuple[workspace.Mark, list[str], dict[str, str]]
 
 _IN_MEMORY = ("shm", "mqueue")
 _UNMEASURABLE_BYTES = 1 << 62
@@ -91,13 +92,12 @@ class Storage:
         self._overlay: Overlay | None = None
         self._given_bytes = 0
         self._time_ns = workspace.past_ns()
-        self._clean = {}
+        self._clean: dict[str, State] = {}
+        self._fixtures = {name: _entries(f"{plan.folder}/{name}") for name in view.writable(plan)}
         for name in view.writable(plan):
-            path = f"{plan.folder}/{name}"
             if plan.owner:
-                os.chown(path, *plan.owner)
+                os.chown(f"{plan.folder}/{name}", *plan.owner)
             self._restore(name)
-            self._clean[name] = _state(path)
 
     def prepare(self, layers: Layers, inputs: Sequence[Input], metered: bool) -> None:
         if layers != self._layers:
@@ -133,12 +133,20 @@ class Storage:
             path = f"{self._plan.folder}/{name}"
             if not _is_pristine(path, clean):
                 if name != "work":
-                    trees.empty(path, keep=clean[-1])
+                    self._empty(path, self._fixtures[name])
                 self._restore(name)
+
+    def _empty(self, folder: str, fixtures: dict[str, str]) -> None:
+        """A job cannot touch a mount point, but it can replace a link to a tool."""
+        links = {name: target for name, target in fixtures.items() if target}
+        trees.empty(folder, keep=fixtures.keys() - links)
+        for name, target in links.items():
+            os.symlink(target, f"{folder}/{name}")
 
     def _restore(self, name: str) -> None:
         mode = 0o755 if name in ("work", "home") else 0o1777
         trees.restore_folder(f"{self._plan.folder}/{name}", mode, self._time_ns)
+        self._clean[name] = _state(f"{self._plan.folder}/{name}")
 
     def _use_layers(self, layers: list[str]) -> None:
         if self._overlay:
@@ -155,13 +163,19 @@ class Storage:
         self._restore("work")
 
 
-def _state(folder: str) -> tuple[int, int, list[str], set[str]]:
-    status = os.lstat(folder)
-    return status.st_mode, status.st_mtime_ns, trees.attributes(folder), set(os.listdir(folder))
+def _entries(folder: str) -> dict[str, str]:
+    """Each name, with its target if it is a link."""
+    with os.scandir(folder) as entries:
+        return {entry.name: os.readlink(entry) if entry.is_symlink() else "" for entry in entries}
 
 
-def _is_pristine(folder: str, clean: tuple[int, int, list[str], set[str]]) -> bool:
-    return os.lstat(folder).st_mode == clean[0] and _state(folder) == clean
+def _state(folder: str) -> State:
+    return workspace.mark(os.lstat(folder)), trees.attributes(folder), _entries(folder)
+
+
+def _is_pristine(folder: str, clean: State) -> bool:
+    """The ctime alone would miss a change made within the clock tick of the last wipe."""
+    return workspace.mark(os.lstat(folder)) == clean[0] and _state(folder) == clean
 
 
 def _disk_usage(top: str) -> int:

@@ -31,16 +31,14 @@ def name_for(folder: Path) -> str:
 def sweep(folder: Path, owner: tuple[int, int] | None) -> None:
     """It blocks. Processes go first, so that none can swap a folder for a link while it is being removed."""
     name = name_for(folder)
-    outside = _outside_folders(name)
-    if outside or any(entry != CGROUP_NOTE for entry in os.listdir(folder)):
-        _end_seats(name, {os.geteuid(), owner[0] if owner else os.geteuid()})
+    _end_seats(name, {os.geteuid(), owner[0] if owner else os.geteuid()})
     places = [found[1] / name] if (found := cgroups.hierarchy()) else []
     with suppress(FileNotFoundError):
         places.append(Path(os.fsdecode((folder / CGROUP_NOTE).read_bytes())))
     for place in places:
         if place.name == name and (place / "cgroup.events").exists():
             cgroups.remove(place)
-    for path in outside:
+    for path in _outside_folders(name):
         trees.remove(path)
     trees.empty(str(folder))
 

@@ -1,0 +1,58 @@
+import os
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+
+import pytest
+
+from moorage.confinement import trees
+from moorage.confinement.interface import Backend, Sandbox
+from tests.confinement.jobs import POLICY
+from tests.confinement.tiers import LACKS, LEVELS, open_tier
+from tests.leftovers import leftovers
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "control(name): the case holds wherever that control is not absent")
+    config.addinivalue_line("markers", "wants(*features): the case holds in a tier that lacks none of these")
+
+
+@pytest.fixture(params=list(LEVELS))
+def tier(request: pytest.FixtureRequest) -> str:
+    for mark in request.node.iter_markers("control"):
+        if LEVELS[request.param][mark.args[0]] == "absent":
+            pytest.skip(f"the {request.param} tier does not hold {mark.args[0]}")
+    for mark in request.node.iter_markers("wants"):
+        if missing := LACKS[request.param] & set(mark.args):
+            pytest.skip(f"the {request.param} tier has no {', '.join(missing)}")
+    return request.param
+
+
+@pytest.fixture
+def outside() -> Iterator[Path]:
+    """A folder that any user can reach, so that only a sandbox keeps a job from it."""
+    path = tempfile.mkdtemp(prefix="confinement-test-", dir="/tmp")
+    os.chmod(path, 0o755)
+    yield Path(path)
+    trees.remove(path)
+
+
+@pytest.fixture
+def folder(tmp_path: Path) -> Iterator[Path]:
+    """Every test runs from an awkward home, and must leave nothing."""
+    home = tmp_path / "a home, with: all sorts ".ljust(200 - len(str(tmp_path)), "x")
+    home.mkdir(mode=0o700)
+    yield home / "seats"
+    assert leftovers(home / "seats") == []
+
+
+@pytest.fixture
+async def backend(tier: str, folder: Path) -> AsyncIterator[Backend]:
+    async with open_tier(tier, folder, private=[folder.parent]) as opened:
+        yield opened
+
+
+@pytest.fixture
+async def sandbox(backend: Backend) -> AsyncIterator[Sandbox]:
+    async with backend.open_sandbox(POLICY) as opened:
+        yield opened

@@ -1,0 +1,165 @@
+"""What is particular to Linux: system calls, denied namespaces, overlays, and the ordinary user."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from moorage.confinement.backend import open_backend
+from moorage.confinement.interface import Policy, SandboxError
+from moorage.confinement.linux import advice, syscalls
+from moorage.confinement.linux.backend import open_linux_backend
+from moorage.confinement.probe import measure
+from tests.confinement.jobs import POLICY, give_to_jobs, make_tree, run, sh
+from tests.confinement.tiers import open_tier
+
+CHECKOUT = Path(__file__).parents[2]
+ORDINARY_USER = 64321
+DEPEND_ON_THE_USER = (
+    "test_walls or locked_tree or deeper or chmod or unlisted or than_its_cap or table_says or denied "
+    "or die_with_the_node or overlay_works"
+)
+
+# It denies user namespaces from inside one of its own, which changes nothing for the machine.
+DENIED_NODE = """
+import os, pathlib, sys
+from moorage.confinement.linux import namespaces, syscalls
+
+root = os.geteuid() == 0
+if root:
+    namespaces._unshare_as_root(syscalls.CLONE_NEWUSER)
+else:
+    user, group = os.geteuid(), os.getegid()
+    syscalls.call("unshare", syscalls.CLONE_NEWUSER)
+    syscalls.write("/proc/self/setgroups", "deny")
+    syscalls.write("/proc/self/uid_map", f"{user} {user} 1")
+    syscalls.write("/proc/self/gid_map", f"{group} {group} 1")
+assert os.readlink("/proc/self/ns/user") != sys.argv[2]
+syscalls.write("/proc/sys/user/max_user_namespaces", "0")
+
+import trio
+from moorage.confinement.backend import open_backend
+from moorage.confinement.probe import measure
+
+async def main():
+    async with open_backend(pathlib.Path(sys.argv[1])) as backend:
+        found = await measure(backend)
+    print(found.tier, found.controls["files"].level, found.controls["network"].level, found.advice)
+
+trio.run(main)
+"""
+
+
+@pytest.mark.parametrize(("column", "header"), [(0, "*/asm/unistd_64.h"), (1, "asm-generic/unistd.h")])
+def test_system_call_numbers_match_the_kernels_headers(column, header):
+    paths = [path for path in Path("/usr/include").glob(header) if column or "x86_64" in str(path)]
+    if not paths:
+        pytest.skip("the kernel's headers are not installed")
+    defined = {name: int(n) for name, n in re.findall(r"#define __NR_(\w+)\s+(\d+)", paths[0].read_text())}
+    for name, row in syscalls.TABLE.items():
+        if row[column] is None or row[column] <= max(defined[each] for each in defined if each != "syscalls"):
+            assert defined.get(name) == row[column], name
+
+
+@pytest.mark.skipif(syscalls.MACHINE != "x86_64" or not shutil.which("cc"), reason="needs x86-64 and cc")
+async def test_the_32_bit_system_calls_are_refused(sandbox):
+    source = 'int main(){long r; asm volatile("int $0x80":"=a"(r):"a"(20)); return (int)r != -38;}'
+    ending = (await sh(sandbox, 'echo "$1" >a.c; cc a.c; exec ./a.out', source)).exit
+    assert ending.code in (0, 139)  # A kernel built without them faults instead.
+
+
+async def test_the_strongest_tier_is_chosen(folder):
+    async with open_backend(folder) as backend:
+        assert (backend.intended.tier, backend.intended.advice) == ("namespaces", "")
+
+
+def test_with_user_namespaces_denied_landlock_stands_in_and_the_cause_is_named(folder):
+    command = [sys.executable, "-c", DENIED_NODE, folder, os.readlink("/proc/self/ns/user")]
+    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    assert output.startswith("landlock enforced enforced ")
+    assert "user.max_user_namespaces is 0" in output
+
+
+async def test_where_no_tier_works_nothing_runs(folder, monkeypatch):
+    monkeypatch.setattr(sys, "executable", "/bin/false")
+    async with open_linux_backend(folder) as backend:
+        found = await measure(backend)
+        with pytest.raises(SandboxError, match="No job can be confined"):
+            async with backend.open_sandbox(Policy()):
+                pytest.fail("a sandbox opened")
+    assert (found.tier, {control.level for control in found.controls.values()}) == ("none", {"absent"})
+    assert "User namespaces" in found.advice
+    assert "Landlock" in found.advice
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "fix"),
+    [
+        ("sys/kernel/apparmor_restrict_unprivileged_userns", "1\n", "userns,"),
+        ("sys/kernel/unprivileged_userns_clone", "0\n", "unprivileged_userns_clone=1"),
+        ("self/status", "Name:\tpython\nSeccomp:\t2\n", "seccomp=FILE"),
+    ],
+)
+def test_advice_gives_the_narrow_fix(tmp_path, path, text, fix):
+    make_tree(tmp_path, {"self/status": "", "self/mountinfo": "", path: text})
+    given = advice.explain("write: Operation not permitted", tmp_path)
+    assert fix in given
+    assert "apparmor_restrict_unprivileged_userns=0" not in given
+
+
+async def test_layers_are_not_copied_where_an_overlay_works(folder):
+    layer = make_tree(folder.parent / "layer", {"big": "x" * (4 << 20)})
+    async with open_tier("namespaces", folder) as backend, backend.open_sandbox(POLICY) as sandbox:
+        result = await run(sandbox, "stat", "-fc", "%T", ".", layers=[give_to_jobs(backend, layer)])
+        assert (result.output, list(folder.rglob("big"))) == ("overlayfs", [])
+
+
+async def test_with_no_overlay_layers_are_copied_once_and_only_changes_are_restored(folder):
+    layers = [make_tree(folder.parent / "layer", {"d/kept": "kept", "d/changed": "old"})]
+    script = "stat -c '%i %z' d/kept; cat d/changed; printf new >d/changed"
+    async with (
+        open_tier("namespaces", folder, without=["overlay"]) as backend,
+        backend.open_sandbox(POLICY) as sandbox,
+    ):
+        results = [await sh(sandbox, script, layers=layers) for _ in range(3)]
+    assert len({result.output for result in results}) == 1
+    assert [result.contents for result in results] == [{"d/changed": b"new"}] * 3
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="this run is an ordinary user's already")
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize(
+    "cases",
+    [pytest.param(DEPEND_ON_THE_USER, id="in short"), pytest.param("", id="in full", marks=pytest.mark.slow)],
+)
+def test_the_same_holds_for_an_ordinary_user(outside, cases):
+    """The tests' packages are pure Python or use the stable ABI, so another Python can share them."""
+    os.chown(outside, ORDINARY_USER, ORDINARY_USER)
+    (outside / "home").mkdir()
+    os.chown(outside / "home", ORDINARY_USER, ORDINARY_USER)
+    paths = [str(CHECKOUT / "src"), sysconfig.get_path("purelib")]
+    env = {"PATH": os.defpath, "HOME": str(outside / "home"), "PYTHONPATH": os.pathsep.join(paths)}
+    env |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTHONPYCACHEPREFIX": str(outside / "bytecode")}
+    as_user = {"user": ORDINARY_USER, "group": ORDINARY_USER, "extra_groups": [], "env": env, "cwd": outside}
+
+    def works(python):
+        try:
+            trial = [python, "-c", "import sys, psutil, pytest, moorage; assert sys.version_info >= (3, 11)"]
+            return subprocess.run(trial, capture_output=True, **as_user).returncode == 0
+        except OSError:
+            return False
+
+    if (python := next(filter(works, [sys.executable, "/usr/bin/python3"]), None)) is None:
+        pytest.skip("an ordinary user can reach no Python 3.11 with this checkout and its packages")
+    here = Path(__file__).parent
+    command = [python, "-m", "pytest", "-qx", "-p", "pytest_trio.plugin", "-p", "pytest_timeout"]
+    command += ["-p", "no:cacheprovider", f"--basetemp={outside}/t", f"--confcutdir={here}"]
+    command += [here / "conformance", here / "test_lifecycle.py", here / "test_probe.py", __file__]
+    command += ["-k", cases]
+    result = subprocess.run(command, capture_output=True, text=True, **as_user)
+    assert result.returncode == 0, result.stdout[-6000:] + result.stderr[-2000:]

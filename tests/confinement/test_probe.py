@@ -1,0 +1,59 @@
+import pytest
+from attrs import evolve
+
+from moorage.confinement import probe
+from moorage.confinement.interface import Tools
+from moorage.confinement.linux.backend import LinuxBackend
+from moorage.confinement.probe import measure
+from moorage.model.controls import CONTROLS, Control
+from tests.confinement.tiers import LEVELS, open_tier
+
+RAISED_BY_A_CGROUP = ("memory", "cpu", "processes")
+
+
+async def test_each_tier_measures_as_the_table_says(backend, tier):
+    found = await measure(backend)
+    assert (found.tier, list(found.controls)) == (tier, list(CONTROLS))
+    expected = dict(LEVELS[tier])
+    for name in RAISED_BY_A_CGROUP:
+        if "cgroup's" in backend.intended.controls[name].detail:
+            expected[name] = "enforced"
+    assert {name: control.level for name, control in found.controls.items()} == expected
+    assert all(control.detail for control in found.controls.values())
+
+
+@pytest.mark.parametrize(
+    "control", ["files", "network", "loopback", "ipc", "exec_written", "processes", "memory", "disk"]
+)
+async def test_a_control_that_is_switched_off_is_absent(tier, folder, control, monkeypatch):
+    monkeypatch.setattr(probe, "_PATIENCE_SECONDS", 0.1)
+    async with open_tier(tier, folder, without=[control]) as backend:
+        assert backend.intended.controls[control].level != "absent"
+        found = (await measure(backend)).controls[control]
+    assert (found.level, found.detail.startswith("the probe's job ")) == ("absent", True), found
+
+
+async def test_a_cpu_limit_that_is_claimed_and_not_kept_is_absent(tier, folder, monkeypatch):
+    async with open_tier(tier, folder, without=["cpu"]) as backend:
+        claim = evolve(
+            backend.intended, controls=backend.intended.controls | {"cpu": Control("enforced", "")}
+        )
+        monkeypatch.setattr(LinuxBackend, "intended", claim)
+        # On a busy machine a job may get no more than its share by chance, but not every time.
+        for _ in range(20):
+            if (await measure(backend)).controls["cpu"].level == "absent":
+                return
+    pytest.fail("the probe believed the claim")
+
+
+async def test_a_gpu_device_that_opens_is_reported(backend, monkeypatch):
+    monkeypatch.setattr(probe, "GPU_DEVICES", ("/dev/zero",))
+    assert (await measure(backend)).controls["gpu"] == Control("absent", "the probe's job opened /dev/zero")
+
+
+async def test_nothing_is_enforced_if_the_probes_job_cannot_run(backend, monkeypatch):
+    monkeypatch.setattr(probe, "_own_tools", lambda tool: Tools(env=(("PATH", "/nowhere"),)))
+    monkeypatch.setattr(probe, "_interpreters", lambda: ["python3"])
+    found = await measure(backend)
+    assert {control.level for control in found.controls.values()} == {"absent"}
+    assert "command not found" in found.controls["files"].detail
