@@ -1,0 +1,1 @@
+"""The coordinator: the record, the scheduler, and the gateway that nodes dial."""

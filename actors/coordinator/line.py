@@ -1,0 +1,52 @@
+"""The rest of the coordinator's handle on one node's connection."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import trio
+
+from moorage.model.messages import Output, ReadOutput, ToNode
+from moorage.runtime.mailbox import ActorDownError, Mailbox, MailboxFullError
+
+LINE_MESSAGES = 8192
+
+
+class Line:
+    def __init__(self, node: str) -> None:
+        self.node = node
+        self.mailbox: Mailbox[ToNode] = Mailbox(f"the link to {node}", LINE_MESSAGES)
+        self.scope = trio.CancelScope()
+        self.dropped_because = ""
+        self._tickets = itertools.count(1)
+        self._readers: dict[int, Callable[[Output], None]] = {}
+
+    def send(self, message: ToNode) -> None:
+        """Never waits. What is lost with a connection is made good when the node says Hello again."""
+        try:
+            self.mailbox.tell_nowait(message)
+        except MailboxFullError:
+            self.drop("the node is not reading its messages")
+        except ActorDownError:
+            pass
+
+    def drop(self, reason: str) -> None:
+        self.dropped_because = reason
+        self.scope.cancel()
+
+    @contextmanager
+    def reading(
+        self, attempt: str, stdout: int, stderr: int, deliver: Callable[[Output], None]
+    ) -> Iterator[None]:
+        """Within the block, `deliver` is called if the attempt writes past these offsets."""
+        ticket = next(self._tickets)
+        self._readers[ticket] = deliver
+        try:
+            self.send(ReadOutput(ticket, attempt, stdout, stderr))
+            yield
+        finally:
+            del self._readers[ticket]
+
+    def deliver(self, output: Output) -> None:
+        if reader := self._readers.get(output.ticket):
+            reader(output)

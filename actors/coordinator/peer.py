@@ -1,0 +1,82 @@
+"""One node's control connection. It vets what the node says, and passes it to the scheduler."""
+
+import logging
+
+import trio
+
+from moorage.actors.coordinator.line import Line
+from moorage.actors.coordinator.record import refs
+from moorage.actors.coordinator.scheduler import Heard, NodeDown, NodeUp, Scheduler
+from moorage.actors.heartbeat import keep_sending, listen
+from moorage.model.checks import check_offer, check_outcome
+from moorage.model.errors import MoorageError
+from moorage.model.jobs import Outcome
+from moorage.model.messages import PROTOCOL, Finished, FromNode, Hello, Output, Refused, ToNode, Welcome
+from moorage.runtime.actor import become, ungrouped
+from moorage.runtime.blobs import BlobStore
+from moorage.runtime.codec import Codec
+from moorage.runtime.link import Connection, Link, LinkError
+from moorage.runtime.mailbox import ActorDownError
+
+log = logging.getLogger(__name__)
+
+FAREWELL_SECONDS = 30
+
+_FROM_NODE: Codec[FromNode] = Codec(FromNode)
+_TO_NODE: Codec[ToNode] = Codec(ToNode)
+
+
+async def attend_node(connection: Connection, name: str, scheduler: Scheduler, blobs: BlobStore) -> None:
+    link = Link(connection, _FROM_NODE, _TO_NODE)
+    hello, *early = await listen(link)
+    if early or not isinstance(hello, Hello):
+        raise LinkError("a node must say Hello first, and wait")
+    try:
+        if hello.protocol > PROTOCOL:
+            raise MoorageError("this node is newer than the coordinator; upgrade the coordinator first")
+        check_offer(hello.offer)
+    except MoorageError as error:
+        await link.send(Refused(str(error)))
+        return
+    await link.send(Welcome(PROTOCOL))
+    line = Line(name)
+    try:
+        with line.scope, become("line", line.mailbox), ungrouped():
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(keep_sending, link, line.mailbox)
+                await scheduler.mailbox.tell(NodeUp(line, hello))
+                while True:
+                    if messages := await _vet(await listen(link), line, blobs):
+                        await scheduler.mailbox.tell(Heard(line, messages))
+        raise LinkError(line.dropped_because)
+    except ActorDownError as error:
+        raise LinkError(str(error)) from None
+    finally:
+        with trio.move_on_after(FAREWELL_SECONDS, shield=True):
+            try:
+                await scheduler.mailbox.tell(NodeDown(line))
+            except ActorDownError:
+                log.debug("the scheduler went before %s did", name)
+
+
+async def _vet(messages: list[FromNode], line: Line, blobs: BlobStore) -> list[FromNode]:
+    def vet(message: FromNode) -> FromNode:
+        try:
+            if isinstance(message, Finished):
+                check_outcome(outcome := message.outcome)
+                if outcome.blobs:
+                    refs.demand(blobs, outcome.blobs, [outcome.tree])
+        except MoorageError as error:
+            assert isinstance(message, Finished)
+            return Finished(message.attempt, Outcome("node_fault", detail=f"{line.node}: {error}"))
+        return message
+
+    news = []
+    for message in messages:
+        if isinstance(message, Output):
+            line.deliver(message)
+        else:
+            news.append(message)
+    if any(isinstance(message, Finished) and message.outcome.blobs for message in news):
+        return await trio.to_thread.run_sync(lambda: list(map(vet, news)))
+    return list(map(vet, news))

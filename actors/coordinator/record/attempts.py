@@ -1,0 +1,134 @@
+"""Storing what the scheduler decided: leases, results, and the jobs that they end."""
+
+from collections import Counter
+from collections.abc import Sequence
+from hashlib import sha256
+from typing import Any
+
+from attrs import evolve
+
+from moorage.actors.coordinator.record import ledger, refs
+from moorage.actors.coordinator.record.ids import Target
+from moorage.actors.coordinator.record.schema import Db
+from moorage.model.fleet import Began, Change, Ended, Leased
+from moorage.model.jobs import Job, Outcome, job_id
+from moorage.model.lifecycle import Tally
+from moorage.model.placement import Batch, Queued
+from moorage.runtime import codec
+
+WINDOW = 256
+
+
+def queued_of(row: Any) -> Queued:
+    return Queued(row["position"], codec.loads(row["body"], Job), Tally(row["failures"], row["losses"]))
+
+
+def read_queue(db: Db, batch: Batch) -> list[Queued]:
+    query = """SELECT position, body, failures, losses FROM jobs
+        WHERE batch = ? AND position > ? AND state IS NULL ORDER BY position LIMIT ?"""
+    return [queued_of(row) for row in db.execute(query, (batch.number, batch.cursor, WINDOW)).fetchall()]
+
+
+def store(db: Db, time: float, changes: Sequence[Change]) -> None:
+    """A job is leased only after the end of its last lease was stored, so the kinds can go in any order."""
+    leased, began, freed, ended = [], [], [], []
+    for change in changes:
+        lease = change.lease
+        job = lease.batch.number, lease.queued.position
+        if isinstance(change, Leased):
+            leased.append((*job, lease.attempt, lease.node.name))
+        elif isinstance(change, Began):
+            began.append((time, *job))
+        else:
+            freed.append(job)
+            if isinstance(change, Ended):
+                ended.append(change)
+    for statement, rows in (
+        ("INSERT INTO leases VALUES (?, ?, ?, ?, NULL)", leased),
+        ("UPDATE leases SET started = coalesce(started, ?) WHERE batch = ? AND position = ?", began),
+        ("DELETE FROM leases WHERE batch = ? AND position = ?", freed),
+    ):
+        if rows:
+            db.executemany(statement, rows)
+    if ended:
+        _store_results(db, time, ended)
+
+
+def last_result(db: Db) -> int:
+    row = db.execute("SELECT seq FROM sqlite_sequence WHERE name = 'results'").fetchone()
+    return int(row[0]) if row else 0
+
+
+def _store_results(db: Db, time: float, ended: Sequence[Ended]) -> None:
+    results, jobs = [], []
+    events: list[ledger.Event] = []
+    counts: Counter[tuple[int, str]] = Counter()
+    for seq, (lease, outcome, state, tally) in enumerate(ended, last_result(db) + 1):
+        batch, position, node, text = lease.batch, lease.queued.position, lease.node, codec.dumps(outcome)
+        results.append((seq, batch.number, position, lease.attempt, node.name, time, text))
+        jobs.append((state, state and seq, *tally, batch.number, position))
+        if blobs := outcome.blobs:
+            refs.hold(db, batch.number, blobs, [outcome.tree])
+        if state:
+            counts[batch.number, state] += 1
+        particulars = {
+            "job": job_id(batch.id, position),
+            "attempt": lease.attempt,
+            "node": node.name,
+            "confinement": node.offer.measurement.tier,
+            "reason": outcome.reason,
+            "exit_code": outcome.exit_code,
+            "result": sha256(text.encode()).hexdigest(),
+        }
+        events.append((f"job.{state or 'requeued'}", batch.user, particulars))
+    db.executemany("INSERT INTO results VALUES (?, ?, ?, ?, ?, ?, ?)", results)
+    db.executemany(
+        """UPDATE jobs SET state = ?, result = ?, failures = ?, losses = ?, attempts = attempts + 1
+        WHERE batch = ? AND position = ?""",
+        jobs,
+    )
+    for (number, column), count in counts.items():
+        _count(db, time, number, column, count)
+    ledger.append(db, time, events)
+
+
+def _count(db: Db, time: float, number: int, state: str, count: int) -> None:
+    db.execute(f"UPDATE batches SET {state} = {state} + ? WHERE number = ?", (count, number))
+    db.execute(
+        """UPDATE batches SET state = 'done', finished = ?
+        WHERE number = ? AND succeeded + failed + cancelled + lost = total""",
+        (time, number),
+    )
+
+
+def stop(db: Db, time: float, user: str, target: Target, why: Outcome) -> int:
+    """End the target's unfinished jobs as cancelled, and return how many there were."""
+    number, span, before = target.batch["number"], target.span, last_result(db)
+    count = db.execute(
+        """INSERT INTO results (batch, position, attempt, node, ended, outcome)
+        SELECT batch, position, attempt, node, ?, ? FROM jobs LEFT JOIN leases USING (batch, position)
+        WHERE batch = ? AND position BETWEEN ? AND ? AND state IS NULL ORDER BY position""",
+        (time, codec.dumps(why), *span),
+    ).rowcount
+    if count:
+        db.execute(
+            """UPDATE jobs SET state = 'cancelled', result = results.seq,
+                attempts = attempts + (leases.started IS NOT NULL)
+            FROM results LEFT JOIN leases USING (batch, position)
+            WHERE results.seq > ? AND jobs.batch = results.batch AND jobs.position = results.position""",
+            (before,),
+        )
+        db.execute("DELETE FROM leases WHERE batch = ? AND position BETWEEN ? AND ?", span)
+        _count(db, time, number, "cancelled", count)
+        ledger.note(db, time, "batch.cancelled", user, batch=target.id, jobs=count, reason=why.reason)
+    return count
+
+
+def keep_last_words(db: Db, seq: int, late: Outcome) -> None:
+    """Give a cancelled attempt's result the logs that it left. Nothing else of a fenced attempt counts."""
+    if (row := db.execute("SELECT batch, outcome FROM results WHERE seq = ?", (seq,)).fetchone()) is None:
+        return
+    outcome = evolve(codec.loads(row["outcome"], Outcome), stdout=late.stdout, stderr=late.stderr)
+    outcome = evolve(outcome, wall_seconds=late.wall_seconds, cpu_seconds=late.cpu_seconds)
+    db.execute("UPDATE results SET outcome = ? WHERE seq = ?", (codec.dumps(outcome), seq))
+    refs.hold(db, row["batch"], outcome.blobs, [])

@@ -1,0 +1,117 @@
+"""The hash-chained account of what was done. Each entry is written with the change that it records.
+
+An entry is stored as JSON text. Its hash is the SHA-256, in hex, of the previous hash in hex followed by
+that text. Old entries are trimmed only behind a `ledger.trimmed` entry that holds the last one's hash,
+so the chain always has a start that the chain itself vouches for.
+"""
+
+import json
+from collections.abc import Iterable
+from hashlib import sha256
+from typing import Any
+
+from moorage.actors.coordinator.record.schema import Db
+
+GENESIS = "0" * 64
+COORDINATOR = "coordinator"
+
+Event = tuple[str, str, dict[str, Any]]
+"""Its kind, who did it, and the particulars."""
+
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def _chain(previous: str, entry: str) -> str:
+    return sha256((previous + entry).encode()).hexdigest()
+
+
+def head(db: Db) -> tuple[int, str]:
+    row = db.execute("SELECT seq, hash FROM ledger ORDER BY seq DESC LIMIT 1").fetchone()
+    return (row[0], row[1]) if row else (0, GENESIS)
+
+
+def append(db: Db, time: float, events: Iterable[Event]) -> None:
+    seq, previous = head(db)
+    rows, time = [], round(time, 3)
+    for kind, by, particulars in events:
+        seq += 1
+        entry = _encode({"seq": seq, "time": time, "kind": kind, "by": by, **particulars})
+        previous = _chain(previous, entry)
+        rows.append((seq, entry, previous))
+    db.executemany("INSERT INTO ledger VALUES (?, ?, ?)", rows)
+
+
+def note(db: Db, time: float, kind: str, by: str, /, **particulars: Any) -> None:
+    append(db, time, [(kind, by, particulars)])
+
+
+def _parse(text: object) -> dict[str, Any]:
+    """Whoever altered an entry need not have left it readable."""
+    try:
+        entry = json.loads(str(text))
+    except ValueError:
+        entry = None
+    return entry if isinstance(entry, dict) else {"kind": "unreadable"}
+
+
+def entries(db: Db, after: int, limit: int) -> list[dict[str, Any]]:
+    """A negative `after` counts back from the head."""
+    if after < 0:
+        after += head(db)[0]
+    rows = db.execute("SELECT * FROM ledger WHERE seq > ? ORDER BY seq LIMIT ?", (after, limit))
+    return [_parse(row["entry"]) | {"seq": row["seq"], "hash": row["hash"]} for row in rows]
+
+
+def trim(db: Db, time: float, by: str, before: float) -> int:
+    """Drop the entries older than `before`, but never one that fails to verify: that is evidence."""
+    start, previous = _start(db)
+    through = start
+    for seq, entry, stored in db.execute("SELECT * FROM ledger ORDER BY seq"):
+        if seq != through + 1 or _chain(previous, str(entry)) != stored or _parse(entry)["time"] >= before:
+            break
+        through, previous = seq, stored
+    if through > start:
+        note(db, time, "ledger.trimmed", by, through=through, through_hash=previous)
+        db.execute("DELETE FROM ledger WHERE seq <= ?", (through,))
+    return through - start
+
+
+def _start(db: Db) -> tuple[int, str]:
+    """The entry that the kept ones follow."""
+    first = db.execute("SELECT min(seq) FROM ledger").fetchone()[0]
+    if first not in (None, 1):
+        query = """SELECT entry FROM ledger WHERE entry LIKE '%"kind":"ledger.trimmed"%' ORDER BY seq DESC"""
+        for (text,) in db.execute(query):
+            entry = _parse(text)
+            if entry.get("kind") == "ledger.trimmed" and isinstance(entry.get("through"), int):
+                return entry["through"], str(entry.get("through_hash"))
+    return 0, GENESIS
+
+
+def verify(db: Db, saved: tuple[int, str] | None = None) -> dict[str, Any]:
+    """`saved` is a head from an earlier check: only that can show a cut tail, or a chain written anew."""
+    start, previous = _start(db)
+    last = start
+
+    def report(bad: int | None = None, problem: str = "") -> dict[str, Any]:
+        figures = {"entries": last - start, "first": start + 1, "head": f"{last}:{previous}"}
+        return {"ok": bad is None, **figures, "bad_entry": bad, "problem": problem}
+
+    if saved is not None and saved[0] < start:
+        return report(
+            saved[0], f"the saved head is entry {saved[0]}, and all up to {start} were trimmed since"
+        )
+    rows = db.execute("SELECT * FROM ledger ORDER BY seq")
+    while True:
+        if saved is not None and saved[0] == last and saved[1] != previous:
+            return report(last, f"entry {last} is not the saved head: it, or one before it, was rewritten")
+        if (row := rows.fetchone()) is None:
+            break
+        if row["seq"] != last + 1:
+            return report(last + 1, f"entry {last + 1} was removed")
+        if _chain(previous, str(row["entry"])) != row["hash"]:
+            return report(last + 1, f"entry {last + 1} was altered")
+        last, previous = row["seq"], row["hash"]
+    if saved is not None and saved[0] > last:
+        return report(last + 1, f"the tail was cut: the ledger ends at entry {last}, not {saved[0]} or later")
+    return report()

@@ -1,0 +1,138 @@
+"""The record's tables, and how an older file is brought up to date."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from moorage.model.errors import MoorageError
+
+Db = sqlite3.Connection
+
+APPLICATION_ID = 0x4D4F4F52
+
+# The file's version is the number of these that it has had. Once released, a step never changes.
+MIGRATIONS = [
+    """
+    CREATE TABLE batches (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        id TEXT NOT NULL UNIQUE,
+        key TEXT NOT NULL,          -- the client's, so that a submission sent again is not doubled
+        user TEXT NOT NULL,
+        state TEXT NOT NULL,        -- open (still arriving), waiting (--after), active, done
+        spec TEXT NOT NULL,
+        origin TEXT NOT NULL,       -- what the client needs to do it again; opaque here
+        submitted REAL NOT NULL,
+        finished REAL,
+        round INTEGER NOT NULL DEFAULT 1,
+        total INTEGER NOT NULL,
+        arrived INTEGER NOT NULL DEFAULT 0,
+        succeeded INTEGER NOT NULL DEFAULT 0,
+        failed INTEGER NOT NULL DEFAULT 0,
+        cancelled INTEGER NOT NULL DEFAULT 0,
+        lost INTEGER NOT NULL DEFAULT 0
+    );
+    CREATE INDEX batches_by_state ON batches (state, finished);
+    CREATE TABLE jobs (
+        batch INTEGER NOT NULL,
+        position INTEGER NOT NULL,
+        item TEXT NOT NULL,
+        body TEXT NOT NULL,
+        state TEXT,                 -- NULL until it is final
+        result INTEGER,             -- the accepted one
+        attempts INTEGER NOT NULL DEFAULT 0,
+        failures INTEGER NOT NULL DEFAULT 0,
+        losses INTEGER NOT NULL DEFAULT 0,
+        PRIMARY KEY (batch, position)
+    ) WITHOUT ROWID;
+    CREATE TABLE leases (
+        batch INTEGER NOT NULL,
+        position INTEGER NOT NULL,
+        attempt TEXT NOT NULL,
+        node TEXT NOT NULL,
+        started REAL,
+        PRIMARY KEY (batch, position)
+    ) WITHOUT ROWID;
+    CREATE TABLE results (
+        seq INTEGER PRIMARY KEY AUTOINCREMENT,
+        batch INTEGER NOT NULL,
+        position INTEGER NOT NULL,
+        attempt TEXT,               -- NULL if the job was stopped while queued
+        node TEXT,
+        ended REAL NOT NULL,
+        outcome TEXT NOT NULL
+    );
+    CREATE INDEX results_in_order ON results (batch);
+    CREATE INDEX results_by_job ON results (batch, position);
+    CREATE TABLE waits (
+        on_batch INTEGER NOT NULL,
+        on_position INTEGER NOT NULL,   -- 0 for the whole batch
+        batch INTEGER NOT NULL,
+        PRIMARY KEY (on_batch, batch, on_position)
+    ) WITHOUT ROWID;
+    CREATE INDEX waits_by_batch ON waits (batch);
+    CREATE TABLE refs (
+        batch INTEGER NOT NULL,
+        digest TEXT NOT NULL,
+        manifest INTEGER NOT NULL,  -- 1 if the blobs that it lists are held too
+        PRIMARY KEY (batch, digest, manifest)
+    ) WITHOUT ROWID;
+    CREATE TABLE nodes (
+        name TEXT PRIMARY KEY,
+        instance TEXT NOT NULL,
+        offer TEXT NOT NULL
+    );
+    CREATE TABLE ledger (
+        seq INTEGER PRIMARY KEY,
+        entry TEXT NOT NULL,
+        hash TEXT NOT NULL
+    );
+    """,
+]
+
+
+def connect(path: Path | str, *, write: bool) -> Db:
+    db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+    try:
+        db.row_factory = sqlite3.Row
+        if write:
+            _prepare(db, path)
+        else:
+            db.execute("PRAGMA query_only = ON")
+    except sqlite3.DatabaseError as error:
+        db.close()
+        raise MoorageError(f"the record {path} cannot be opened: {error}") from error
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def _prepare(db: Db, path: Path | str) -> None:
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    if version > len(MIGRATIONS):
+        raise MoorageError(f"the record {path} was written by a newer Moorage; upgrade this one")
+    db.execute("PRAGMA auto_vacuum = INCREMENTAL")  # It takes effect only before the first table.
+    db.execute("PRAGMA journal_mode = WAL")
+    db.execute("PRAGMA synchronous = FULL")
+    db.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops at the drive's cache.
+    db.execute(f"PRAGMA journal_size_limit = {16 << 20}")
+    for number, step in enumerate(MIGRATIONS[version:], version + 1):
+        stamp = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {number};"
+        db.executescript(f"BEGIN IMMEDIATE; {step} {stamp} COMMIT;")
+
+
+@contextmanager
+def atomically(db: Db) -> Iterator[None]:
+    """A transaction, or within one, a part that can fail alone."""
+    outermost = not db.in_transaction
+    db.execute("BEGIN" if outermost else "SAVEPOINT part")
+    try:
+        yield
+        db.execute("COMMIT" if outermost else "RELEASE part")
+    except BaseException:
+        if db.in_transaction:  # After some errors, such as a full disk, SQLite has rolled back already.
+            db.execute("ROLLBACK" if outermost else "ROLLBACK TO part")
+            if not outermost:
+                db.execute("RELEASE part")
+        raise

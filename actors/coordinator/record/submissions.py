@@ -1,0 +1,155 @@
+"""Taking a batch in, piece by piece, and putting its unsuccessful jobs back in the queue."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from attrs import evolve, field, frozen
+
+from moorage.actors.coordinator.record import ledger, refs
+from moorage.actors.coordinator.record.ids import ID_DIGITS, Target, batch_row, resolve
+from moorage.actors.coordinator.record.schema import Db
+from moorage.model import limits
+from moorage.model.checks import check_job, check_spec
+from moorage.model.errors import MoorageError, UsageError
+from moorage.model.files import Entry, digests_of
+from moorage.model.jobs import Job, Spec
+from moorage.runtime import codec
+from moorage.runtime.blobs import BlobStore
+
+
+@frozen
+class Submission:
+    """One piece of a batch. The piece that completes it makes it run. Any piece may be sent again."""
+
+    key: str
+    """32 random hex digits. The batch's id is the start of them."""
+    spec: Spec
+    total: int
+    first: int
+    items: list[Any]
+    jobs: list[Job]
+    origin: dict[str, Any] = field(factory=dict)
+
+
+@frozen
+class Inputs:
+    """A job's own inputs as they are now."""
+
+    index: int
+    files: tuple[Entry, ...] = ()
+    trees: tuple[str, ...] = ()
+
+
+def check(blobs: BlobStore, piece: Submission) -> None:
+    """All that can be checked without the record, and so need not hold up its writer."""
+    if not re.fullmatch(r"[0-9a-f]{32}", piece.key):
+        raise UsageError("a submission's key must be 32 hex digits")
+    if not 1 <= piece.total <= limits.ITEMS:
+        raise UsageError(f"a batch holds 1 to {limits.ITEMS:,} jobs, not {piece.total:,}; split the items")
+    if len(piece.items) != len(piece.jobs) or not 1 <= piece.first <= piece.total + 1 - len(piece.jobs):
+        raise UsageError("a submission's items and jobs do not add up to its total")
+    room, words = check_spec(piece.spec), piece.spec.command.count(None)
+    for index, job in enumerate(piece.jobs, piece.first):
+        check_job(job, index, words, room)
+    files, trees = _blobs_of(piece.jobs)
+    refs.demand(blobs, files, [*trees, piece.spec.tree])
+
+
+def _blobs_of(jobs: Sequence[Job | Inputs]) -> tuple[set[str], set[str]]:
+    return {d for job in jobs for d in digests_of(job.files)}, {tree for job in jobs for tree in job.trees}
+
+
+def take(db: Db, time: float, user: str, piece: Submission) -> int | None:
+    """Returns the batch's number if this piece completed it."""
+    batch_id = piece.key[:ID_DIGITS]
+    if (row := db.execute("SELECT * FROM batches WHERE id = ?", (batch_id,)).fetchone()) is None:
+        after = tuple(resolve(db, text).id for text in piece.spec.after)
+        spec = codec.dumps(evolve(piece.spec, after=after, handed=""))
+        (row,) = db.execute(
+            """INSERT INTO batches (id, key, user, state, spec, origin, submitted, total)
+            VALUES (?, ?, ?, 'open', ?, ?, ?, ?) RETURNING *""",
+            (batch_id, piece.key, user, spec, json.dumps(piece.origin), time, piece.total),
+        ).fetchall()
+    number, arrived = row["number"], piece.first - 1 + len(piece.jobs)
+    if (row["key"], row["total"], row["user"]) != (piece.key, piece.total, user):
+        raise MoorageError(f"another batch already has the id {batch_id}; submit this one again")
+    if arrived <= row["arrived"]:
+        return None
+    if piece.first != row["arrived"] + 1:
+        raise MoorageError(
+            f"batch {batch_id} has jobs up to {row['arrived']}, so {piece.first} cannot be next"
+        )
+    db.executemany(
+        "INSERT INTO jobs (batch, position, item, body) VALUES (?, ?, ?, ?)",
+        [
+            (number, position, json.dumps(item), codec.dumps(job))
+            for position, (item, job) in enumerate(zip(piece.items, piece.jobs, strict=True), piece.first)
+        ],
+    )
+    files, trees = _blobs_of(piece.jobs)
+    refs.hold(db, number, files, [*trees, piece.spec.tree])
+    db.execute("UPDATE batches SET arrived = ? WHERE number = ?", (arrived, number))
+    if arrived < piece.total:
+        return None
+    stored = _open_for_work(db, number)
+    ledger.note(db, time, "batch.submitted", user, batch=batch_id, jobs=piece.total, **_terms(stored))
+    return int(number)
+
+
+def _terms(spec: Spec) -> dict[str, Any]:
+    """What the ledger says of a spec. The environment's values stay out, for they may be secret."""
+    command = ["{}" if word is None else word[:200] for word in spec.command[:50]]
+    return {"command": command, "inputs": spec.tree, "env": list(spec.env), "exec_written": spec.exec_written}
+
+
+def _open_for_work(db: Db, number: int) -> Spec:
+    row = batch_row(db, number)
+    spec = codec.loads(row["spec"], Spec)
+    awaited = [] if spec.handed else [resolve(db, text) for text in spec.after]
+    waits = [(target.batch["number"], target.position, number) for target in awaited]
+    db.executemany("INSERT OR IGNORE INTO waits VALUES (?, ?, ?)", waits)
+    state = "waiting" if waits else "active"
+    db.execute("UPDATE batches SET state = ?, finished = NULL WHERE number = ?", (state, number))
+    return spec
+
+
+def renew_inputs(db: Db, target: Target, renewed: Sequence[Inputs]) -> None:
+    number = target.batch["number"]
+    for each in renewed:
+        query = "SELECT body FROM jobs WHERE batch = ? AND position = ? AND state != 'succeeded'"
+        if row := db.execute(query, (number, each.index)).fetchone():
+            job = evolve(codec.loads(row[0], Job), files=each.files, trees=each.trees)
+            query = "UPDATE jobs SET body = ? WHERE batch = ? AND position = ?"
+            db.execute(query, (codec.dumps(job), number, each.index))
+    refs.hold(db, number, *_blobs_of(renewed))
+
+
+def check_inputs(blobs: BlobStore, renewed: Sequence[Inputs]) -> None:
+    for each in renewed:
+        check_job(Job(files=each.files, trees=each.trees), each.index, 0, 0)
+    refs.demand(blobs, *_blobs_of(renewed))
+
+
+def requeue(db: Db, time: float, user: str, target: Target, spec: Spec) -> int:
+    """Put back the jobs that ended without success, under `spec`. Returns how many."""
+    number, where = target.batch["number"], "batch = ? AND position BETWEEN ? AND ? AND state != 'succeeded'"
+    counts = dict(
+        db.execute(f"SELECT state, count(*) FROM jobs WHERE {where} GROUP BY 1", target.span).fetchall()
+    )
+    if not counts:
+        return 0
+    db.execute(
+        f"UPDATE jobs SET state = NULL, result = NULL, failures = 0, losses = 0 WHERE {where}", target.span
+    )
+    db.execute(
+        """UPDATE batches SET spec = ?, round = round + 1,
+        failed = failed - ?, cancelled = cancelled - ?, lost = lost - ? WHERE number = ?""",
+        (codec.dumps(spec), *(counts.get(state, 0) for state in ("failed", "cancelled", "lost")), number),
+    )
+    refs.hold(db, number, [], [spec.tree])
+    _open_for_work(db, number)
+    jobs: int = sum(counts.values())
+    ledger.note(db, time, "batch.retried", user, batch=target.id, jobs=jobs, **_terms(spec))
+    return jobs

@@ -1,0 +1,94 @@
+"""The record's actor, which commits everyone's changes together, and the readers beside it."""
+
+import sqlite3
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import trio
+from attrs import define
+
+from moorage.actors.coordinator.record.schema import Db, atomically, connect
+from moorage.model.errors import MoorageError
+from moorage.runtime.actor import Actor
+from moorage.runtime.mailbox import Mailbox, Request
+
+R = TypeVar("R")
+
+READERS = 4
+
+
+class StorageError(MoorageError):
+    """The disk refused. Nothing of the transaction was kept."""
+
+
+@define(eq=False)
+class _Write(Request[R], Generic[R]):
+    change: Callable[[Db], R]
+
+
+class Record:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.mailbox: Mailbox[_Write[Any]] = Mailbox("the record", 256)
+        self._idle_readers: list[Db] = []
+        self._reading = trio.CapacityLimiter(READERS)
+        self._writing = trio.CapacityLimiter(1)
+        self._commits = 0
+
+    async def write(self, change: Callable[[Db], R]) -> R:
+        """Run `change` in the writer's thread, and return its result once that is on the disk."""
+        return await _Write(change).ask(self.mailbox)
+
+    async def read(self, view: Callable[[Db], R]) -> R:
+        """Run `view` in a thread, on one snapshot of what has been committed."""
+        return await trio.to_thread.run_sync(self._read, view, limiter=self._reading)
+
+    def _read(self, view: Callable[[Db], R]) -> R:
+        try:
+            db = self._idle_readers.pop()
+        except IndexError:
+            db = connect(self.path, write=False)
+        try:
+            with atomically(db):
+                return view(db)
+        finally:
+            self._idle_readers.append(db)
+
+    async def run(self, me: Actor) -> None:
+        me.describe = lambda: {"commits": self._commits}
+        db = await trio.to_thread.run_sync(lambda: connect(self.path, write=True))
+        try:
+            me.ready()
+            while True:
+                writes = await self.mailbox.receive_all()
+                results = await trio.to_thread.run_sync(self._commit, db, writes, limiter=self._writing)
+                for write, (value, error) in zip(writes, results, strict=True):
+                    if error is None:
+                        write.reply(value)
+                    else:
+                        write.refuse(error)
+        finally:
+            while self._idle_readers:
+                self._idle_readers.pop().close()
+            db.close()
+
+    def _commit(self, db: Db, writes: list[_Write[Any]]) -> list[tuple[Any, Exception | None]]:
+        results: list[tuple[Any, Exception | None]] = []
+        try:
+            with atomically(db):
+                for write in writes:
+                    try:
+                        with atomically(db):
+                            results.append((write.change(db), None))
+                    except (sqlite3.OperationalError, OSError):
+                        raise
+                    except Exception as error:
+                        results.append((None, error))
+        except (sqlite3.OperationalError, OSError) as error:
+            cause = (
+                f"the coordinator cannot write to {self.path}: {error}. Check that disk, and its free space."
+            )
+            return [(None, StorageError(cause)) for _ in writes]
+        self._commits += 1
+        return results

@@ -1,0 +1,234 @@
+"""The node's cache of blobs, and of large inputs laid out as folders that jobs share.
+
+It is capped in size, and drops what was used longest ago, but never what a job has pinned. Nothing in it
+is synced, so a blob from before this start is checked against its hash before its first use.
+"""
+
+import itertools
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+import trio
+from attrs import field, frozen
+
+from moorage.actors.node.courier import Courier
+from moorage.confinement.interface import Placement
+from moorage.model.files import Entry, decode_manifest, digests_of, is_small, overlay, parents
+from moorage.model.jobs import Job, Spec
+from moorage.runtime.actor import Actor
+from moorage.runtime.blobs import BlobStore
+from moorage.runtime.mailbox import ActorDownError, Mailbox
+from moorage.runtime.packs import describe
+
+_BLOCK_BYTES = 4096
+_LOW_WATER = 0.9
+
+_TreeKey = tuple[tuple[str, str], ...]
+"""Manifests, each with the folder that it goes in. A later one hides an earlier one."""
+Key = str | _TreeKey
+
+
+@frozen
+class _Tree:
+    paths: frozenset[str]
+    layer: Path | None = None
+    """Where it is laid out, if it is large."""
+    entries: Sequence[Entry] = ()
+    """What to copy for each job, if it is small."""
+    pins: list[Key] = field(factory=list)
+
+
+class Cache:
+    def __init__(
+        self,
+        folder: Path,
+        blobs: BlobStore,
+        courier: Courier,
+        limit_bytes: int,
+        owner: tuple[int, int] | None,
+    ) -> None:
+        self.blobs = blobs
+        self.scratch = folder / "scratch"
+        """For files in the making, and those being deleted. It is emptied at start."""
+        self.mailbox: Mailbox[None] = Mailbox("the cache", 1)
+        self._courier = courier
+        self._limit_bytes = limit_bytes
+        self._owner = owner
+        self._names = itertools.count()
+        self._sizes: dict[Key, int] = {}
+        """Least recently used first."""
+        self._total_bytes = 0
+        self._pins: Counter[Key] = Counter()
+        self._unchecked: set[str] = set()
+        self._trees: dict[_TreeKey, _Tree] = {}
+        self._building: WeakValueDictionary[_TreeKey, trio.Lock] = WeakValueDictionary()
+
+    async def sweep(self) -> None:
+        """Once, before any job: clear what the last run left, and take stock of its blobs."""
+
+        def sweep() -> None:
+            with suppress(FileNotFoundError):
+                shutil.rmtree(self.scratch)
+            self.scratch.mkdir()
+            self.blobs.drop_partial(float("inf"))
+            for blob in sorted(self.blobs, key=lambda blob: blob.used):
+                self._account(blob.digest, blob.size)
+                self._unchecked.add(blob.digest)
+
+        await trio.to_thread.run_sync(sweep)
+
+    async def run(self, me: Actor) -> None:
+        me.describe = lambda: {"bytes": self._total_bytes, "limit_bytes": self._limit_bytes}
+        me.ready()
+        while True:
+            await trio.to_thread.run_sync(shutil.rmtree, self._evict())
+            await self.mailbox.receive()
+
+    def scratch_path(self) -> Path:
+        """Never the same twice, so a sandbox cannot mistake a new layer for one that it has mounted."""
+        return self.scratch / str(next(self._names))
+
+    def pin(self, keys: Iterable[Key], pins: list[Key]) -> None:
+        for key in keys:
+            self._pins[key] += 1
+            pins.append(key)
+            if key in self._sizes:
+                self._sizes[key] = self._sizes.pop(key)
+
+    def unpin(self, pins: list[Key]) -> None:
+        if not pins:
+            return
+        while pins:
+            key = pins.pop()
+            self._pins[key] -= 1
+            if not self._pins[key]:
+                del self._pins[key]
+        if self._total_bytes > self._limit_bytes and not self.mailbox:
+            with suppress(ActorDownError):
+                self.mailbox.tell_nowait(None)
+
+    async def admit(self, files: Sequence[tuple[Path, str, int]], pins: list[Key]) -> None:
+        """Move in scratch files, each given with its hash and size."""
+        self.pin((digest for _, digest, _ in files), pins)
+        await trio.to_thread.run_sync(self.blobs.adopt, [(path, digest) for path, digest, _ in files])
+        for _, digest, size in files:
+            self._account(digest, size)
+
+    async def inputs(
+        self, attempt: str, spec: Spec, job: Job, pins: list[Key]
+    ) -> tuple[list[Path], list[Placement]]:
+        """A job's layers and placements. Once the shared ones are here, this costs nothing for them."""
+        shared = tuple((digest, at) for digest, at in ((spec.tree, ""), (spec.handed, spec.cwd)) if digest)
+        trees = [await self._tree(attempt, ((digest, ""),), pins) for digest in job.trees]
+        own = [*job.files, *(entry for tree in trees for entry in tree.entries)]
+        if shared:
+            trees.append(common := await self._tree(attempt, shared, pins))
+            own = [*(entry for entry in own if entry.path not in common.paths), *common.entries]
+        await self._have(attempt, digests_of(job.files), "", pins)
+        placements = [
+            Placement(path, kind, self.blobs.path(source) if kind == "file" else source, mode)
+            for path, kind, source, _, mode in overlay(own)
+        ]
+        return [tree.layer for tree in trees if tree.layer], placements
+
+    async def _have(self, attempt: str, digests: Sequence[str], tree: str, pins: list[Key]) -> None:
+        self.pin(digests, pins)
+        if doubtful := self._unchecked.intersection(digests):
+            await trio.to_thread.run_sync(self._check, doubtful)
+        if needed := [d for d in dict.fromkeys(digests) if d in doubtful or d not in self._sizes]:
+            await self._courier.fetch(attempt, needed, tree)
+            for source in await trio.to_thread.run_sync(lambda: [self.blobs.source(d) for d in needed]):
+                self._account(source.digest, source.size)
+
+    def _check(self, digests: set[str]) -> None:
+        for digest in digests:
+            with suppress(FileNotFoundError):
+                if describe(self.blobs.path(digest)).digest != digest:
+                    self.blobs.remove(digest)
+
+    async def _tree(self, attempt: str, key: _TreeKey, pins: list[Key]) -> _Tree:
+        self.pin([key], pins)
+        if key not in self._trees:
+            async with self._building.setdefault(key, trio.Lock()):
+                if key not in self._trees:
+                    await self._build(attempt, key)
+        return self._trees[key]
+
+    async def _build(self, attempt: str, key: _TreeKey) -> None:
+        entries: list[Entry] = []
+        pins: list[Key] = []
+        try:
+            for digest, at in key:
+                await self._have(attempt, [digest], "", pins)
+                listed = await trio.to_thread.run_sync(self._read_manifest, digest, at)
+                await self._have(attempt, digests_of(listed), digest, pins)
+                entries += listed
+            entries = await trio.to_thread.run_sync(overlay, entries)
+            paths = frozenset(entry.path for entry in entries)
+            if is_small(entries):
+                self._trees[key] = tree = _Tree(paths, entries=entries)
+                self.pin(digests_of(entries), tree.pins)
+                self._account(key, 0)
+            else:
+                await trio.to_thread.run_sync(self._lay_out, entries, layer := self.scratch_path())
+                self._trees[key] = _Tree(paths, layer)
+                self._account(key, sum(entry.size + _BLOCK_BYTES for entry in entries))
+        finally:
+            self.unpin(pins)
+
+    def _read_manifest(self, digest: str, at: str) -> list[Entry]:
+        entries = decode_manifest(self.blobs.read(digest))
+        return [entry._replace(path=f"{at}/{entry.path}") for entry in entries] if at else entries
+
+    def _lay_out(self, entries: Sequence[Entry], layer: Path) -> None:
+        """Copies, not hard links: programs such as gzip refuse a file that has another name."""
+        folders = {parent: 0o755 for entry in entries for parent in parents(entry.path)} | {"": 0o755}
+        folders |= {entry.path: entry.mode | 0o700 for entry in entries if entry.kind == "folder"}
+        try:
+            made = [Entry(path, "folder", mode=mode) for path, mode in sorted(folders.items())]
+            for path, kind, source, _, mode in made + [entry for entry in entries if entry.kind != "folder"]:
+                trio.from_thread.check_cancelled()
+                target = f"{layer}/{path}"
+                if kind == "link":
+                    os.symlink(source, target)
+                elif kind == "folder":
+                    os.mkdir(target)
+                else:
+                    shutil.copyfile(self.blobs.path(source), target)
+                if self._owner:
+                    os.lchown(target, *self._owner)
+                if kind != "link":
+                    os.chmod(target, mode | 0o400)
+        except BaseException:
+            shutil.rmtree(layer, ignore_errors=True)
+            raise
+
+    def _account(self, key: Key, size: int) -> None:
+        self._total_bytes += size + _BLOCK_BYTES - self._sizes.pop(key, 0)
+        self._sizes[key] = size + _BLOCK_BYTES
+        if isinstance(key, str):
+            self._unchecked.discard(key)
+
+    def _evict(self) -> Path:
+        """Renaming is quick, so no job can ask for an entry between its leaving the index and the disk."""
+        (trash := self.scratch_path()).mkdir()
+        for key in list(self._sizes) if self._total_bytes > self._limit_bytes else ():
+            if self._total_bytes <= self._limit_bytes * _LOW_WATER:
+                break
+            if key not in self._pins:
+                self._total_bytes -= self._sizes.pop(key)
+                if isinstance(key, str):
+                    self._unchecked.discard(key)
+                    with suppress(FileNotFoundError):
+                        os.rename(self.blobs.path(key), trash / key)
+                    continue
+                tree = self._trees.pop(key)
+                self.unpin(tree.pins)
+                if tree.layer is not None:
+                    tree.layer.rename(trash / tree.layer.name)
+        return trash

@@ -1,0 +1,1 @@
+"""A seat, and the job that runs in it."""

@@ -1,0 +1,74 @@
+"""Taking the files that a job left. The job is dead by now, but everything that it left is suspect."""
+
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import trio
+
+from moorage.confinement.interface import Process
+from moorage.model import limits
+from moorage.model.files import INLINE_ENTRIES, Entry, encode_manifest, link_stays_inside
+from moorage.model.globs import matcher
+from moorage.model.units import format_size
+from moorage.runtime.packs import describe
+
+SCANNED_FILES = 4 * limits.FILES
+
+
+class TooMuchOutputError(Exception):
+    pass
+
+
+class Harvest:
+    def __init__(self, new_path: Callable[[], Path]) -> None:
+        self.files: tuple[Entry, ...] = ()
+        self.tree = ""
+        self.copies: list[tuple[Path, str, int]] = []
+        """Scratch files, each with its hash and size."""
+        self._new_path = new_path
+        self._made: list[Path] = []
+
+    def gather(self, process: Process, cwd: str, patterns: Sequence[str]) -> None:
+        """Blocks, in a Trio thread."""
+        prefix, wanted = f"{cwd}/" if cwd else "", matcher(patterns or ["."])
+        changes = process.changes(SCANNED_FILES)
+        kept = [
+            (path, change)
+            for change in changes
+            if change.path.startswith(prefix)
+            and wanted(path := change.path[len(prefix) :])
+            and (change.kind != "link" or link_stays_inside(path, change.source))
+        ]
+        advice = "name the ones that you want with -o, and use $TMPDIR for the rest"
+        if len(kept) > limits.FILES or len(changes) == SCANNED_FILES:
+            raise TooMuchOutputError(f"it left more than {limits.FILES:,} files; {advice}")
+        if sum(change.size for _, change in kept) > limits.KEPT_BYTES:
+            raise TooMuchOutputError(f"it left more than {format_size(limits.KEPT_BYTES)} of files; {advice}")
+        entries = []
+        for path, change in kept:
+            trio.from_thread.check_cancelled()
+            if change.kind == "file":
+                shutil.copyfile(change.source, copy := self._scratch())
+                entries.append(Entry(path, "file", *self._keep(copy), change.mode))
+            else:
+                target = change.source if change.kind == "link" else ""
+                entries.append(Entry(path, change.kind, target, 0, change.mode))
+        if len(entries) <= INLINE_ENTRIES:
+            self.files = tuple(sorted(entries))
+        else:
+            (manifest := self._scratch()).write_bytes(encode_manifest(entries))
+            self.tree, _ = self._keep(manifest)
+
+    def _scratch(self) -> Path:
+        self._made.append(self._new_path())
+        return self._made[-1]
+
+    def _keep(self, path: Path) -> tuple[str, int]:
+        digest, size, *_ = describe(path)
+        self.copies.append((path, digest, size))
+        return digest, size
+
+    def discard(self) -> None:
+        for path in self._made:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,59 @@
+"""One output stream of a running job: in memory while it is short, and then in a file."""
+
+import os
+from collections.abc import Callable
+from hashlib import sha256
+from pathlib import Path
+
+import trio
+
+from moorage.model.jobs import INLINE_LOG_BYTES, Log
+
+SPILL_BYTES = 512 << 10
+READ_BYTES = 128 << 10
+
+
+class LogSpool:
+    def __init__(self, new_path: Callable[[], Path]) -> None:
+        self.size = 0
+        self.path: Path | None = None
+        self._new_path = new_path
+        self._tail = bytearray()
+
+    async def write(self, data: bytes) -> None:
+        self._tail += data
+        self.size += len(data)
+        if len(self._tail) >= SPILL_BYTES:
+            await self._spill()
+
+    async def _spill(self) -> None:
+        if self.path is None:
+            self.path, self._hash = self._new_path(), sha256()
+        await trio.to_thread.run_sync(self._append, self.path, bytes(self._tail))
+        self._tail.clear()
+
+    def _append(self, path: Path, data: bytes) -> None:
+        self._hash.update(data)
+        with path.open("ab") as file:
+            file.write(data)
+
+    def read(self, offset: int) -> bytes:
+        spilled = self.size - len(self._tail)
+        if offset >= spilled or self.path is None:
+            return bytes(self._tail[offset - spilled : offset - spilled + READ_BYTES])
+        try:
+            with self.path.open("rb") as file:
+                return os.pread(file.fileno(), min(READ_BYTES, spilled - offset), offset)
+        except FileNotFoundError:  # The job has ended, and the reader will get the rest with its result.
+            return b""
+
+    async def finish(self) -> Log:
+        """If the result has a digest, its content is at `path`."""
+        if self.size <= INLINE_LOG_BYTES:
+            return Log(self.size, bytes(self._tail))
+        await self._spill()
+        return Log(self.size, digest=self._hash.hexdigest())
+
+    def discard(self) -> None:
+        if self.path is not None:
+            self.path.unlink(missing_ok=True)

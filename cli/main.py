@@ -1,0 +1,79 @@
+"""The entry point: the commands, and how errors become messages and exit codes."""
+
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from moorage import __version__
+from moorage.cli import admin, jobs, serve, submit
+from moorage.cli.terminal import screen
+from moorage.model.errors import MoorageError, UsageError
+
+_COMMANDS = [
+    *(submit.run, submit.map_),
+    *(jobs.jobs, jobs.wait, jobs.logs, jobs.pull, jobs.cancel, jobs.retry, jobs.why),
+    *(admin.doctor, admin.status, admin.ledger, admin.gc, admin.down, serve.coordinator),
+]
+
+
+class _InGivenOrder(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(cls=_InGivenOrder, commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="moorage %(version)s")
+def moorage() -> None:
+    """Run work that you do not fully trust, in sandboxes, on the computers you already own.
+
+    \b
+      moorage run -- python3 analyse.py data.csv
+      moorage map -o '{}.gz' -- gzip -k {} ::: *.log
+    """
+
+
+class _Signalled(KeyboardInterrupt):
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+def _interrupt(number: int, _: object) -> NoReturn:
+    raise _Signalled(number)
+
+
+def _execute(words: list[str]) -> int:
+    own_failure = submit.OWN_FAILURE if words[:1] in (["run"], ["map"]) else 1
+    try:
+        return int(moorage.main(words, "moorage", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except click.Abort as abort:
+        return 128 + getattr(abort.__cause__, "number", signal.SIGINT)
+    except MoorageError as error:
+        screen.note(str(error))
+        return 2 if isinstance(error, UsageError) else own_failure
+    except OSError as error:
+        screen.note(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}")
+        return own_failure
+    except Exception as error:
+        if os.environ.get("MOORAGE_DEBUG"):
+            raise
+        screen.note(f"this is a bug in Moorage: {error!r}. MOORAGE_DEBUG=1 shows where.")
+        return own_failure
+
+
+def main() -> NoReturn:
+    for number in signal.SIGTERM, signal.SIGHUP:
+        if signal.getsignal(number) != signal.SIG_IGN:  # Under nohup, a hang-up must not cancel the work.
+            signal.signal(number, _interrupt)
+    try:
+        code = _execute(sys.argv[1:])
+    except SystemExit as exit_:  # How click reports that the reader of stdout has gone.
+        code = (
+            128 + signal.SIGPIPE if isinstance(exit_.__context__, BrokenPipeError) else int(exit_.code or 0)
+        )
+    sys.exit(code)

@@ -1,0 +1,101 @@
+"""What the coordinator demands of a submission, whoever sent it, and of a node's report."""
+
+import math
+from collections.abc import Iterable
+
+from moorage.model import limits
+from moorage.model.controls import CONTROLS
+from moorage.model.errors import UsageError
+from moorage.model.files import check_entries, is_digest, is_inside
+from moorage.model.globs import check_output
+from moorage.model.jobs import INLINE_LOG_BYTES, Job, Outcome, Spec
+from moorage.model.messages import Offer
+from moorage.model.units import format_size
+
+_LARGEST = 1 << 62
+
+
+def _within(name: str, value: float | None, least: float, most: float) -> None:
+    if value is not None and not least <= value <= most:
+        bounds = f"at least {least:g}" if most == _LARGEST and not value > most else f"{least:g} to {most:g}"
+        raise UsageError(f"{name} must be {bounds}, not {value}")
+
+
+def _check_digests(digests: Iterable[str]) -> None:
+    for digest in digests:
+        if not is_digest(digest):
+            raise UsageError(f"{digest[:80]!r} is not a SHA-256 in lower-case hex")
+
+
+def check_spec(spec: Spec) -> int:
+    """Returns how many bytes of the command line are left for each job's own words."""
+    if not spec.command or spec.command[0] == "":
+        raise UsageError("there is no command to run")
+    for name in spec.env:
+        if not name or "=" in name:
+            raise UsageError(f"{name!r} cannot be the name of an environment variable")
+    _within("--cpus", spec.needs.cpus, 0.01, 1_000_000)
+    _within("--memory", spec.needs.memory_bytes, 0, _LARGEST)
+    _within("--disk", spec.needs.disk_bytes, 0, _LARGEST)
+    _within("--timeout", spec.timeout_seconds, 0.001, _LARGEST)
+    _within("--retries", spec.retries, 0, limits.RETRIES)
+    _within("--priority", spec.priority, -1_000_000, 1_000_000)
+    _within("--max-running", spec.max_running, 1, _LARGEST)
+    _within("--max-fails", spec.max_fails, 1, _LARGEST)
+    if spec.at_most_once and spec.retries:
+        raise UsageError("--at-most-once and --retries contradict each other; give one")
+    if unknown := [name for name in spec.needs.controls if name not in CONTROLS]:
+        raise UsageError(f"there is no control named {unknown[0]!r}; the controls are {', '.join(CONTROLS)}")
+    if spec.cwd and not is_inside(spec.cwd):
+        raise UsageError(f"the folder {spec.cwd!r} leaves the job's folder")
+    _check_digests(filter(None, [spec.tree]))
+    for pattern in spec.outputs:
+        check_output(pattern)
+    variables = (f"{name}={value}" for env in (spec.env, spec.tool_env) for name, value in env.items())
+    used = limits.argument_bytes(filter(None, spec.command), "the command")
+    return _room_left(
+        limits.COMMAND_BYTES, used + limits.argument_bytes(variables, "the environment"), "the command"
+    )
+
+
+def _room_left(room: int, used: int, where: str) -> int:
+    if used > room:
+        raise UsageError(
+            f"{where} is longer than the limit of {format_size(limits.COMMAND_BYTES)}. "
+            "Use `map`, or put the arguments in a file."
+        )
+    return room - used
+
+
+def check_job(job: Job, index: int, words: int, room: int) -> None:
+    if len(job.words) != words:
+        raise UsageError(f"job {index} brings {len(job.words)} words for the {words} open in the command")
+    if words:
+        _room_left(room, limits.argument_bytes(job.words, f"job {index}"), f"the command of job {index}")
+    for pattern in job.outputs:
+        check_output(pattern)
+    if job.files or job.trees:
+        check_entries(job.files)
+        _check_digests(job.trees)
+
+
+def check_offer(offer: Offer) -> None:
+    _within("a node's CPUs", offer.cpus, 0.01, 1_000_000)
+    _within("a node's memory", offer.memory_bytes, 0, _LARGEST)
+    _within("a node's disk", offer.disk_bytes, 0, _LARGEST)
+    if len(repr(offer)) > 64 << 10:
+        raise UsageError("a node's description of itself is too long")
+
+
+def check_outcome(outcome: Outcome) -> None:
+    """A node is not trusted to send paths that are safe to write, or numbers that can be stored."""
+    if outcome.files:
+        check_entries(outcome.files)
+    _check_digests(outcome.blobs)
+    numbers = outcome.exit_code, outcome.wall_seconds, outcome.cpu_seconds, outcome.peak_memory_bytes
+    if not all(n is None or (0 <= n <= _LARGEST and math.isfinite(n)) for n in numbers):
+        raise UsageError("a result holds a number that is out of range")
+    if max(len(outcome.stdout.data), len(outcome.stderr.data), len(outcome.detail)) > INLINE_LOG_BYTES:
+        raise UsageError("a result holds more text than may travel inline")
+    if not (outcome.reason.isascii() and outcome.reason.isidentifier() and len(outcome.reason) < 40):
+        raise UsageError("a result's reason is malformed")

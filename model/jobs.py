@@ -1,0 +1,118 @@
+"""What a batch asks for, what differs between its jobs, and how an attempt came out."""
+
+from typing import Literal
+
+from attrs import field, frozen
+
+from moorage.model.controls import ALWAYS_REQUIRED
+from moorage.model.files import Entry, digests_of
+
+Final = Literal["succeeded", "failed", "cancelled", "lost"]
+FINAL_STATES: tuple[Final, ...] = ("succeeded", "failed", "cancelled", "lost")
+
+INLINE_LOG_BYTES = 32 << 10
+
+
+@frozen
+class Needs:
+    """All that decides where a job can run. Batches with equal needs share a lane in the scheduler."""
+
+    cpus: float = 1
+    memory_bytes: int = 0
+    """Zero reserves nothing and sets no limit; so for disk."""
+    disk_bytes: int = 0
+    controls: tuple[str, ...] = ()
+
+    @property
+    def millicpus(self) -> int:
+        return round(self.cpus * 1000)
+
+    @property
+    def all_controls(self) -> tuple[str, ...]:
+        return ALWAYS_REQUIRED + self.controls
+
+
+@frozen
+class Spec:
+    """What the jobs of a batch have in common."""
+
+    command: tuple[str | None, ...]
+    """None stands for a word that each job brings."""
+    env: dict[str, str] = field(factory=dict)
+    cwd: str = ""
+    """Where the job starts within its inputs: not at the top if some were named with `..`."""
+    tree: str = ""
+    """The manifest of the inputs that every job gets."""
+    handed: str = ""
+    """The manifest of the files from `after`, relative to `cwd`. The coordinator sets it."""
+    outputs: tuple[str, ...] = ()
+    """Patterns of the files to keep. With none here or in the job, all changed files are kept."""
+    needs: Needs = Needs()
+    timeout_seconds: float | None = None
+    exec_written: bool = True
+    stdin: bool = False
+    retries: int = 0
+    at_most_once: bool = False
+    priority: int = 0
+    max_running: int | None = None
+    max_fails: int | None = None
+    after: tuple[str, ...] = ()
+    tool_env: dict[str, str] = field(factory=dict)
+    """The submitting shell's PATH and its like. Only a node of the submitter's own home heeds it."""
+
+
+@frozen
+class Job:
+    """What one job adds to its batch's spec."""
+
+    words: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    files: tuple[Entry, ...] = ()
+    trees: tuple[str, ...] = ()
+    """Manifests of its own inputs, where those are too large to list here."""
+
+
+@frozen
+class Log:
+    """One of an attempt's output streams: in `data` if it is short, and else in the blob store."""
+
+    size: int = 0
+    data: bytes = b""
+    digest: str = ""
+
+
+@frozen
+class Outcome:
+    reason: str
+    """`exit`, `signal`, `timeout`, `out_of_memory`, `out_of_disk`, `cannot_execute` or `output_limit` from
+    the job; `node_fault` or `node_lost` from its node; `cancelled`, `max_fails` or `dependency` where
+    it was stopped."""
+    exit_code: int | None = None
+    detail: str = ""
+    wall_seconds: float = 0
+    cpu_seconds: float = 0
+    peak_memory_bytes: int | None = None
+    stdout: Log = Log()
+    stderr: Log = Log()
+    files: tuple[Entry, ...] = ()
+    tree: str = ""
+    """The manifest of the kept files, where they are too many for `files`."""
+
+    @property
+    def succeeded(self) -> bool:
+        return self.reason == "exit" and self.exit_code == 0
+
+    @property
+    def blobs(self) -> list[str]:
+        """The blobs that it names, not counting those that `tree` names in turn."""
+        named = (self.stdout.digest, self.stderr.digest, self.tree)
+        return [digest for digest in named if digest] + digests_of(self.files)
+
+
+def argv_of(command: tuple[str | None, ...], words: tuple[str, ...]) -> list[str]:
+    own = iter(words)
+    return [next(own) if word is None else word for word in command]
+
+
+def job_id(batch: str, index: int) -> str:
+    return f"{batch}.{index}"

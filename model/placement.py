@@ -1,0 +1,201 @@
+"""The scheduler's view of nodes, batches and leases, and the rules for what fits where."""
+
+from collections import deque
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from attrs import define, field
+
+from moorage.model.jobs import Job, Needs, Spec
+from moorage.model.lifecycle import Tally
+from moorage.model.messages import Offer
+from moorage.model.units import format_size
+
+PREFETCH_SECONDS = 0.3
+"""How much short work a node may hold for each CPU, so that it never waits for the coordinator."""
+OVERHEAD_SECONDS = 0.001
+"""Added to each job's own time, which also bounds how many jobs can be prefetched."""
+
+
+class Queued(NamedTuple):
+    position: int
+    """The job's index in its batch."""
+    job: Job
+    tally: Tally
+
+
+@define(eq=False)
+class Batch:
+    number: int
+    id: str
+    user: str
+    spec: Spec
+    unfinished: int
+    fails: int = 0
+    leases: dict[int, "Lease"] = field(factory=dict)
+    """By the job's index."""
+    window: deque[Queued] = field(factory=deque)
+    """The next few queued jobs. The rest are rows in the record, beyond `cursor`."""
+    cursor: int = 0
+    estimate_seconds: float | None = None
+    last_served: int = 0
+    reserved: int = 0
+    """How many nodes are making room for it."""
+
+    @property
+    def queued(self) -> int:
+        return self.unfinished - len(self.leases)
+
+    @property
+    def runnable(self) -> bool:
+        return self.queued > 0 and len(self.leases) < (self.spec.max_running or self.unfinished)
+
+    @property
+    def short_seconds(self) -> float:
+        """How long a job is expected to take, if that is short enough to prefetch it, and else 0."""
+        estimate = self.estimate_seconds
+        return (
+            0 if estimate is None or estimate > PREFETCH_SECONDS / 2 or self.spec.at_most_once else estimate
+        )
+
+    def turn(self) -> tuple[int, float, int, int]:
+        """Priority first; then whoever holds least, so that batches share; then whoever waited longest."""
+        return -self.spec.priority, len(self.leases) * self.spec.needs.cpus, self.last_served, self.number
+
+    def learn(self, wall_seconds: float) -> None:
+        seconds = wall_seconds + OVERHEAD_SECONDS
+        known = self.estimate_seconds
+        self.estimate_seconds = seconds if known is None else known + (seconds - known) / 8
+
+
+@define(eq=False)
+class Lease:
+    attempt: str
+    ordinal: int
+    batch: Batch
+    queued: Queued
+    node: "Node"
+    needs: Needs
+    short_seconds: float = 0
+
+
+@define
+class Load:
+    millicpus: int = 0
+    memory_bytes: int = 0
+    disk_bytes: int = 0
+
+    @classmethod
+    def of(cls, leases: Iterable[Lease]) -> "Load":
+        load = cls()
+        for lease in leases:
+            load.add(lease.needs, 1)
+        return load
+
+    def add(self, needs: Needs, sign: int) -> None:
+        self.millicpus += sign * needs.millicpus
+        self.memory_bytes += sign * needs.memory_bytes
+        self.disk_bytes += sign * needs.disk_bytes
+
+    def shortage(self, needs: Needs, offer: Offer) -> str:
+        """What runs out if `needs` is added to this load, or nothing."""
+        if self.millicpus + needs.millicpus > round(offer.cpus * 1000):
+            return "CPUs"
+        if self.memory_bytes + needs.memory_bytes > offer.memory_bytes:
+            return "memory"
+        return "disk" if self.disk_bytes + needs.disk_bytes > offer.disk_bytes else ""
+
+
+@define(eq=False)
+class Node:
+    name: str
+    instance: str
+    offer: Offer
+    online: bool = False
+    leases: dict[str, Lease] = field(factory=dict)
+    load: Load = field(factory=Load)
+    """Of all its leases, prefetched ones included."""
+    long_load: Load = field(factory=Load)
+    """Of the leases that are not expected to end soon."""
+    short_cpu_seconds: float = 0
+    reserved_for: Batch | None = None
+    reserved_at: int = 0
+    """The ordinal of the last lease made anywhere before the reservation."""
+
+    def hold(self, lease: Lease) -> None:
+        self.leases[lease.attempt] = lease
+        self._count(lease, 1)
+
+    def drop(self, lease: Lease) -> None:
+        del self.leases[lease.attempt]
+        self._count(lease, -1)
+
+    def _count(self, lease: Lease, sign: int) -> None:
+        self.load.add(lease.needs, sign)
+        if lease.short_seconds:
+            self.short_cpu_seconds += sign * lease.short_seconds * lease.needs.cpus
+        else:
+            self.long_load.add(lease.needs, sign)
+
+    def expect_nothing_soon(self) -> None:
+        self.long_load, self.short_cpu_seconds = Load.of(self.leases.values()), 0
+        for lease in self.leases.values():
+            lease.short_seconds = 0
+
+    def reserve(self, batch: Batch | None, ordinal: int = 0) -> None:
+        if self.reserved_for is not None:
+            self.reserved_for.reserved -= 1
+        self.reserved_for, self.reserved_at = batch, ordinal
+        if batch is not None:
+            batch.reserved += 1
+
+    def may_prefetch(self, batch: Batch) -> bool:
+        needs, seconds = batch.spec.needs, batch.short_seconds
+        if not seconds or self.long_load.shortage(needs, self.offer):
+            return False
+        cpus = self.offer.cpus - self.long_load.millicpus / 1000
+        if needs.memory_bytes:
+            memory = self.offer.memory_bytes - self.long_load.memory_bytes
+            cpus = min(cpus, memory // needs.memory_bytes * needs.cpus)
+        return self.short_cpu_seconds + seconds * needs.cpus <= PREFETCH_SECONDS * cpus
+
+    def may_backfill(self) -> bool:
+        """Whether jobs that began before the reservation keep its holder out anyway. Until they end, using
+        the spare room delays the holder by at most one job's length, and saves idling for far longer."""
+        assert self.reserved_for is not None
+        earlier = Load.of(lease for lease in self.leases.values() if lease.ordinal <= self.reserved_at)
+        return bool(earlier.shortage(self.reserved_for.spec.needs, self.offer))
+
+
+def misfit(needs: Needs, offer: Offer) -> str:
+    """Why such a job could not run on such a node even if it were idle, or nothing."""
+    measurement = offer.measurement
+    for name in needs.all_controls:
+        control = measurement.controls.get(name)
+        if control is None or control.level != "enforced":
+            found = f"{control.level} there: {control.detail}" if control else "unknown there"
+            return f"it needs the control `{name}` enforced, which is {found} {measurement.advice}".rstrip()
+    if needs.cpus > offer.cpus:
+        return f"it needs {needs.cpus:g} CPUs, and the node has {offer.cpus:g}"
+    for what, wanted, lent in (
+        ("memory", needs.memory_bytes, offer.memory_bytes),
+        ("disk", needs.disk_bytes, offer.disk_bytes),
+    ):
+        if wanted > lent:
+            return f"it needs {format_size(wanted)} of {what}, and the node has {format_size(lent)}"
+    return ""
+
+
+def hindrance(batch: Batch, node: Node) -> str:
+    """Why the batch's next job is not being given to the node."""
+    if reason := misfit(batch.spec.needs, node.offer):
+        return reason
+    if not node.online:
+        return "the node is offline"
+    if batch.queued and not batch.runnable:
+        return f"--max-running {batch.spec.max_running} is reached"
+    other = node.reserved_for
+    ahead = f"; batch {other.id} is next there" if other is not None and other is not batch else ""
+    if short := node.load.shortage(batch.spec.needs, node.offer):
+        return f"not enough free {short}: other jobs hold the rest{ahead}"
+    return f"it is waiting for its turn{ahead}"

@@ -1,0 +1,102 @@
+"""The settings in a home's `config.toml`."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from moorage.model.errors import MoorageError, UsageError
+from moorage.model.units import parse_duration, parse_size
+
+
+class Settings(NamedTuple):
+    default_env: str = "host"
+    idle_exit: float = 300
+    retention: float = 30 * 86400
+    node_name: str | None = None
+    node_cpus: float | None = None
+    node_memory: int | None = None
+    node_cache: int = 20 << 30
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise UsageError(f"expected text in quotes, and found {value!r}")
+    return value
+
+
+def _positive(parse: Callable[[str], float]) -> Callable[[object], float]:
+    def read(value: object) -> float:
+        if (number := parse(str(value))) <= 0:
+            raise UsageError("it must be more than zero")
+        return number
+
+    return read
+
+
+def parse_cpus(text: str) -> float:
+    try:
+        if 0.01 <= (cpus := float(text)) <= 1_000_000:
+            return cpus
+    except ValueError:
+        pass
+    raise UsageError(f"{text!r} is not a number of CPUs; write it like 4 or 0.5")
+
+
+def parse_env(text: str) -> str:
+    if text != "host":
+        raise UsageError(f"{text!r} is not a kind of seat that this version has; the only one is 'host'")
+    return text
+
+
+def parse_name(text: str) -> str:
+    plain = text.isascii() and text.replace("-", "").replace("_", "").replace(".", "").isalnum()
+    if not (plain and text[0].isalnum() and len(text) <= 63):
+        raise UsageError(
+            f"{text!r} cannot be a name; use up to 63 letters, digits, dots, dashes and underscores"
+        )
+    return text
+
+
+_READERS: dict[str, Callable[[object], Any]] = {
+    "default_env": lambda value: parse_env(_text(value)),
+    "idle_exit": _positive(parse_duration),
+    "retention": _positive(parse_duration),
+    "node.name": lambda value: parse_name(_text(value)),
+    "node.cpus": _positive(parse_cpus),
+    "node.memory": _positive(parse_size),
+    "node.cache": _positive(parse_size),
+}
+
+
+def _flatten(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        name = prefix + key
+        flat |= (
+            _flatten(value, f"{name}.") if isinstance(value, dict) and name not in _READERS else {name: value}
+        )
+    return flat
+
+
+def parse_settings(data: bytes, where: str) -> Settings:
+    import difflib
+    import tomllib
+
+    try:
+        table = tomllib.loads(data.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise MoorageError(f"{where} is not UTF-8; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise MoorageError(
+            f'{where} is not valid TOML: {error}. Sizes and times need quotes: "2G".'
+        ) from None
+    values = {}
+    for name, value in _flatten(table).items():
+        if name not in _READERS:
+            close = difflib.get_close_matches(name, _READERS, 1)
+            hint = f"did you mean {close[0]}?" if close else f"the settings are {', '.join(_READERS)}"
+            raise MoorageError(f"{where}: there is no setting {name}; {hint}")
+        try:
+            values[name.replace(".", "_")] = _READERS[name](value)
+        except UsageError as error:
+            raise MoorageError(f"{where}: {name}: {error}") from None
+    return Settings(**values)

@@ -1,0 +1,1 @@
+"""The admin API. Every route needs a token."""

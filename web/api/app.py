@@ -1,0 +1,83 @@
+"""The admin API's application and its actor: who may call, and how errors reach them."""
+
+import hmac
+import logging
+import socket
+from typing import Any
+
+import hypercorn.trio
+import trio
+from quart import Response, g, request
+from quart_trio import QuartTrio
+from werkzeug.exceptions import HTTPException
+
+from moorage.actors.coordinator.record.writer import StorageError
+from moorage.model.errors import MoorageError, NotFoundError, UsageError
+from moorage.runtime.actor import Actor
+from moorage.runtime.codec import DecodeError
+from moorage.runtime.mailbox import ActorDownError
+from moorage.runtime.packs import BlobError
+from moorage.web.api import admin, batches, blobs
+from moorage.web.api.daemon import OWNER, Daemon, answer
+
+log = logging.getLogger(__name__)
+
+PREFIX = "/api/v1"
+REQUEST_BYTES = 32 << 20
+STALLED_CLIENT_MILLISECONDS = 60_000
+
+_STATUS: list[tuple[type[Exception], int]] = [
+    (NotFoundError, 404),
+    (UsageError, 400),
+    (DecodeError, 400),
+    (BlobError, 409),
+    (StorageError, 507),
+    (OSError, 507),
+    (MoorageError, 409),
+    (ActorDownError, 503),
+]
+
+
+def make_app(daemon: Daemon) -> QuartTrio:
+    app = QuartTrio("moorage", static_folder=None)
+    app.config.update(MAX_CONTENT_LENGTH=REQUEST_BYTES, RESPONSE_TIMEOUT=None)
+    for routes in admin.routes, batches.routes, blobs.routes:
+        app.register_blueprint(routes, url_prefix=PREFIX)
+
+    @app.before_request
+    async def authenticate() -> Response | None:
+        # Loopback is no proof: every user of this machine, and every web page that they open, can reach it.
+        shown = request.headers.get("Authorization", "").encode(errors="replace")
+        if not hmac.compare_digest(shown, f"Bearer {daemon.token}".encode()):
+            return answer({"error": "the token is missing or wrong; set MOORAGE_TOKEN"}, 401)
+        g.daemon, g.user = daemon, OWNER
+        daemon.last_request = trio.current_time()
+        return None
+
+    @app.errorhandler(Exception)
+    async def explain(error: Exception) -> Response:
+        if isinstance(error, HTTPException):
+            return answer({"error": f"{error.name}: {request.method} {request.path}"}, error.code or 500)
+        for kind, status in _STATUS:
+            if isinstance(error, kind):
+                cause = f"the coordinator's disk failed: {error}" if kind is OSError else str(error)
+                return answer({"error": cause}, status)
+        log.error("%s %s failed", request.method, request.path, exc_info=error)
+        return answer({"error": f"the coordinator failed ({error!r}); its log has the details"}, 500)
+
+    return app
+
+
+async def serve_api(daemon: Daemon, listener: socket.socket, me: Actor) -> None:
+    if hasattr(socket, "TCP_USER_TIMEOUT"):  # Hypercorn shields its writes, so a stuck one must fail.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, STALLED_CLIENT_MILLISECONDS)
+    config: Any = hypercorn.Config()
+    config.bind = [f"fd://{listener.dup().detach()}"]
+    config.errorlog = logging.getLogger("hypercorn.error")
+    config.backlog = socket.SOMAXCONN
+    config.keep_alive_timeout = 120
+    config.keep_alive_max_requests = 1 << 30
+    config.include_server_header = False
+    async with trio.open_nursery() as nursery:
+        await nursery.start(hypercorn.trio.serve, make_app(daemon), config)
+        me.ready()

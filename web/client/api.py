@@ -1,0 +1,216 @@
+"""Calls to the admin API. Every route may be called twice, so a call outlasts a coordinator's restart."""
+
+import http.client
+import json
+import os
+import secrets
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, BinaryIO, cast
+from urllib.parse import quote, urlencode, urlsplit
+
+from moorage.model.errors import MoorageError, NotFoundError, UnreachableError, UsageError
+from moorage.runtime.packs import BlobError, Piece, Source, pack, unpack
+from moorage.web.client.home import Home
+
+PREFIX = "/api/v1"
+POLL_MILLISECONDS = 20_000
+FIRST_CONTACT_SECONDS = 5
+"""How long a command waits for a coordinator that it has never reached."""
+PATIENCE_SECONDS = 120
+"""How long it waits for one that it has. Waiting for results has no limit."""
+RESTARTS = 5
+"""How often one call starts a private coordinator, in case that call is what kills it."""
+ANSWER_SECONDS = 600
+DIGESTS_AT_ONCE = 20_000
+
+_ERRORS: dict[int, type[MoorageError]] = {400: UsageError, 404: NotFoundError}
+_BROKEN = (OSError, http.client.HTTPException)
+
+
+def batch_path(batch_id: str, rest: str = "") -> str:
+    if not batch_id.strip(" .") or "/" in batch_id:
+        raise NotFoundError(f"{batch_id!r} is not an id; `moorage jobs` lists them")
+    return f"/batches/{quote(batch_id, safe='', errors='replace')}{rest}"
+
+
+class _Connection:
+    def __init__(self, url: str, token: str) -> None:
+        try:
+            parts = urlsplit(url)
+            kind = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}[parts.scheme]
+            self._http: http.client.HTTPConnection = kind(
+                parts.hostname or "", parts.port, timeout=ANSWER_SECONDS
+            )
+        except (KeyError, ValueError, http.client.InvalidURL):
+            raise UsageError(f"MOORAGE_URL must look like http://127.0.0.1:7401, not {url!r}") from None
+        if not (token.isascii() and token.isprintable()):
+            raise UsageError("MOORAGE_TOKEN holds characters that no token has")
+        self._prefix = parts.path.rstrip("/") + PREFIX
+        self._headers = {"Authorization": f"Bearer {token}"}
+
+    def call(self, method: str, target: str, data: bytes | None) -> http.client.HTTPResponse:
+        self._http.request(method, self._prefix + target, data, self._headers)
+        return self._http.getresponse()
+
+    def close(self) -> None:
+        self._http.close()
+
+
+class Api:
+    """Several threads may use it at once."""
+
+    def __init__(
+        self, home: Home, url: str | None, token: str | None, tell: Callable[[str], None] = lambda _: None
+    ) -> None:
+        """With no `url`, the coordinator is the home's own."""
+        self.home = home
+        self.url = url
+        self.tell = tell
+        self.token = token and token.strip()
+        self.reached = False
+        self._idle: list[_Connection] = []
+        if url is not None and not token:
+            raise UsageError(
+                "MOORAGE_URL needs a token; set MOORAGE_TOKEN to the content of its home's `token` file"
+            )
+
+    @classmethod
+    def from_environment(cls, tell: Callable[[str], None] = lambda _: None) -> "Api":
+        return cls(Home(), os.environ.get("MOORAGE_URL") or None, os.environ.get("MOORAGE_TOKEN"), tell)
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    def get(self, path: str, **query: Any) -> Any:
+        return self._json("GET", path, None, query)
+
+    def poll(self, path: str, **query: Any) -> Any:
+        """Wait for news, through any outage."""
+        return self._json("GET", path, None, {"wait_ms": POLL_MILLISECONDS} | query)
+
+    def post(self, path: str, body: Any = None, **query: Any) -> Any:
+        data = body if isinstance(body, bytes) else json.dumps({} if body is None else body).encode()
+        return self._json("POST", path, data, query)
+
+    def upload(self, sources: Sequence[Source], progress: Callable[[int, int], None] | None = None) -> None:
+        """Send those that the coordinator lacks."""
+        sender, lacking = secrets.token_hex(8), []
+        for at in range(0, len(sources), DIGESTS_AT_ONCE):
+            some = sources[at : at + DIGESTS_AT_ONCE]
+            missing = self.post("/blobs/missing", [source.digest for source in some], sender=sender)
+            lacking += [source for source in some if source.digest in missing]
+        total, sent = sum(source.size for source in lacking), 0
+        try:
+            for data in pack(lacking):
+                self.post("/blobs", data, sender=sender)
+                if progress is not None:
+                    progress(sent := min(total, sent + len(data)), total)
+        except (MoorageError, BlobError, OSError) as error:
+            for source in lacking:
+                if source.digest in str(error) and not isinstance(source.content, bytes):
+                    raise MoorageError(
+                        f"{source.content} changed while it was being sent; try again"
+                    ) from None
+            raise MoorageError(str(error)) from None
+
+    def download(self, wanted: Iterable[tuple[str, int]]) -> Iterator[Piece]:
+        """The pieces of these blobs from these offsets, in order, resuming if the connection breaks."""
+        left, breaks = list(wanted)[::-1], 0
+        while left:
+            some = json.dumps(left[: -DIGESTS_AT_ONCE - 1 : -1]).encode()
+            connection, response = self._call("POST", "/blobs/read", some, {}, stream=True)
+            try:
+                for piece in unpack(cast(BinaryIO, response)):
+                    reached, breaks = piece.offset + len(piece.data), 0
+                    left[-1:] = [] if reached == piece.size else [(piece.digest, reached)]
+                    yield piece
+            except (*_BROKEN, BlobError) as error:
+                connection.close()
+                if (breaks := breaks + 1) > RESTARTS:
+                    raise UnreachableError(f"a download keeps breaking off: {error}") from None
+            except BaseException:
+                connection.close()
+                raise
+            else:
+                self._idle.append(connection)
+
+    def _json(self, method: str, path: str, data: bytes | None, query: dict[str, Any]) -> Any:
+        connection, content = self._call(method, path, data, query, stream=False)
+        self._idle.append(connection)
+        return self._parse(content)
+
+    def _parse(self, content: bytes) -> Any:
+        try:
+            return json.loads(content)
+        except ValueError:
+            raise MoorageError(f"what answers at {self.url} is not a Moorage coordinator") from None
+
+    def _call(
+        self, method: str, path: str, data: bytes | None, query: dict[str, Any], *, stream: bool
+    ) -> tuple[_Connection, Any]:
+        target = f"{path}?{urlencode(query)}" if query else path
+        outage = _Outage(self, waiting="wait_ms" in query)
+        while True:
+            try:
+                connection, reused = self._idle.pop(), True
+            except IndexError:
+                connection, reused = outage.connect(), False
+            try:
+                response = connection.call(method, target, data)
+                content = response if stream and response.status == 200 else response.read()
+            except BaseException as error:
+                connection.close()
+                if not isinstance(error, _BROKEN):
+                    raise
+                if not reused:
+                    outage.pause(getattr(error, "strerror", None) or str(error) or type(error).__name__)
+                continue
+            self.reached = True
+            if response.status == 200:
+                return connection, content
+            connection.close()
+            if response.status not in (502, 503):
+                raise _ERRORS.get(response.status, MoorageError)(
+                    self._parse(cast(bytes, content)).get("error")
+                )
+            outage.pause("it is restarting")
+
+
+class _Outage:
+    """One call's search for its coordinator."""
+
+    def __init__(self, api: Api, *, waiting: bool) -> None:
+        self._api = api
+        self._waiting = waiting and api.reached
+        self._since: float | None = None
+        self._starts = 0
+        self._told = False
+
+    def connect(self) -> _Connection:
+        api, home = self._api, self._api.home
+        if api.url is not None:
+            return _Connection(api.url, api.token or "")
+        while (daemon := home.daemon()) is None:
+            if home.fleet_file.exists():
+                self.pause(f"start it with `moorage coordinator`, or delete {home.fleet_file} to work alone")
+            elif self._starts == RESTARTS:
+                raise UnreachableError(f"the coordinator keeps failing; see {home.log_file}")
+            else:
+                self._starts += 1
+                if note := home.start_private(only_after_crash=self._waiting):
+                    api.tell(note)
+        return _Connection(daemon["api_url"], home.token_file.read_text().strip())
+
+    def pause(self, cause: str) -> None:
+        api, now = self._api, time.monotonic()
+        self._since = self._since or now
+        where = f"at {api.url}" if api.url else f"of {api.home.path}"
+        patience = PATIENCE_SECONDS if api.reached else FIRST_CONTACT_SECONDS
+        if now - self._since > patience and not self._waiting:
+            raise UnreachableError(f"the coordinator {where} is down: {cause}")
+        if now - self._since > 1 and not self._told:
+            self._told = True
+            api.tell(f"waiting for the coordinator {where}")
+        time.sleep(min(0.02 + (now - self._since) / 4, 1))

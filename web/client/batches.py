@@ -1,0 +1,167 @@
+"""What the CLI and the Python client do with a batch once it is submitted."""
+
+import math
+import os
+from binascii import a2b_base64
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from moorage.model.errors import MoorageError
+from moorage.web.client.api import POLL_MILLISECONDS, Api, batch_path
+from moorage.web.client.outputs import Delivery, Row
+from moorage.web.client.plan import Gathering, Options, current_folder, pieces, resources, tool_env
+from moorage.web.client.results import STREAMS, read_log
+
+FINAL = ("succeeded", "failed", "cancelled", "lost")
+
+
+def pages(api: Api, target: str, after: int = 0, *, wait: bool = True) -> Iterator[dict[str, Any]]:
+    """Results as they come, with the batch's counts. Without `wait`, only those that are in."""
+    while True:
+        path = batch_path(target, "/results")
+        page = api.poll(path, after=after) if wait else api.get(path, after=after)
+        yield page
+        if page["done"] or not (wait or page["results"]):
+            return
+        after = page["results"][-1]["seq"] if page["results"] else after
+
+
+def jobs(api: Api, target: str, *, unsuccessful: bool = False) -> Iterator[Row]:
+    after = 0
+    while rows := api.get(batch_path(target, "/jobs"), after=after, unsuccessful=int(unsuccessful))["jobs"]:
+        yield from rows
+        after = rows[-1]["index"]
+
+
+def follow(api: Api, job: str, write: Callable[[str, bytes], None], *, wait: bool = True) -> Row:
+    """Pass on a job's output as it appears, attempt after attempt, and return the job."""
+    seen: dict[str, Any] = {"after": 0, "attempt": "", "stdout": 0, "stderr": 0}
+
+    def turn_to(attempt: str | None) -> None:
+        if attempt != seen["attempt"]:
+            seen.update(attempt=attempt or "", stdout=0, stderr=0)
+
+    while True:
+        news = api.poll(batch_path(job, "/output"), **seen, wait_ms=POLL_MILLISECONDS if wait else 500)
+        row: Row = news["job"]
+        if ended := news["earlier"] or (row["state"] in FINAL and row):
+            turn_to(ended["attempt"])
+            for stream in STREAMS:
+                for data in read_log(api, ended, stream, seen[stream]):
+                    write(stream, data)
+            if ended is row:
+                return row
+            seen["after"] = ended["seq"]
+            how = ended["detail"] or f"exit code {ended['exit_code']}"
+            api.tell(f"that attempt ended ({how}); the next one follows")
+        elif news["live"]:
+            turn_to(row["attempt"])
+            for stream in STREAMS:
+                if data := a2b_base64(news["live"].get(stream, "")):
+                    write(stream, data)
+                    seen[stream] += len(data)
+        elif not wait:
+            return row
+
+
+def feed(api: Api, batch: str, chunks: Iterable[bytes]) -> None:
+    """Send a job its stdin, no faster than it reads."""
+    offset = 0
+    for data in _ending_empty(chunks):
+        query = {"offset": offset, "end": int(not data), "wait_ms": POLL_MILLISECONDS}
+        while not (reply := api.post(batch_path(batch, "/stdin"), data, **query))["taken"]:
+            if not reply["wanted"]:
+                return
+        offset += len(data)
+
+
+def _ending_empty(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    yield from filter(None, chunks)
+    yield b""
+
+
+def home_folder(api: Api, batch: dict[str, Any]) -> str:
+    """Where a batch's files belong. Only the home's own coordinator is believed about a local path."""
+    folder = batch["origin"].get("folder")
+    return folder if api.url is None and batch["user"] == "owner" and folder else current_folder()
+
+
+def delivery_for(api: Api, target: str, origin: dict[str, Any], folder: str, after: int) -> Delivery:
+    """After a retry, the files of the jobs that had succeeded are spoken for."""
+    delivery = Delivery(api, folder)
+    for page in pages(api, target, wait=False) if after and origin.get("outputs") else ():
+        for row in page["results"]:
+            if row["seq"] <= after and row["state"] == "succeeded":
+                delivery.claim(row)
+    delivery.problems.clear()
+    return delivery
+
+
+def bring_back(
+    delivery: Delivery, origin: dict[str, Any], rows: Iterable[Row], *, late: bool = False
+) -> None:
+    """Write what -o asked for. In a `map`, a failed job's files may be half made, so they stay for `pull`.
+    `late` spares local changes made since the job ended."""
+    if origin.get("outputs"):
+        for row in rows:
+            if row["state"] == "succeeded" or origin.get("single"):
+                delivery.add(row, spare_after=row["ended"] if late else math.inf)
+        delivery.write()
+
+
+def pull(api: Api, target: str, folder: str, *, by_job: bool = False, force: bool = False) -> list[str]:
+    """Write all the kept files, or if any is in conflict, none."""
+    batch = api.get(batch_path(target))
+    delivery = Delivery(api, folder)
+    for page in pages(api, batch["target"], wait=False):
+        for row in page["results"]:
+            prefix = f"{row['index']}/" if by_job else ""
+            delivery.add(row, prefix=prefix, spare_after=math.inf if force else batch["submitted"])
+    if not page["done"]:
+        api.tell(f"{batch['target']} has not finished; these are the files so far")
+    delivery.conclude("nothing was written")
+    delivery.write()
+    delivery.conclude()
+    return sorted(delivery.written)
+
+
+def retry(api: Api, batch: dict[str, Any], options: Options, *, same_inputs: bool) -> int | None:
+    """Queue the unsuccessful jobs again. Returns where their results will start, if there are any."""
+    request = resources(options) | {"round": batch["round"]}
+    if not same_inputs:
+        request |= _renew_inputs(api, batch)
+    reply = api.post(batch_path(batch["target"], "/retry"), request)
+    if reply["obstacle"] and reply["retried"]:
+        api.tell(f"no node can run this yet, so it waits: {reply['obstacle']}")
+    return None if reply["retried"] == 0 else int(reply["after"])
+
+
+def _renew_inputs(api: Api, batch: dict[str, Any]) -> dict[str, Any]:
+    spec, folder, was = batch["spec"], home_folder(api, batch), batch["origin"].get("folder")
+    rows = [
+        (row["index"], row["item"], row["given"]) for row in jobs(api, batch["target"], unsuccessful=True)
+    ]
+    if not rows:
+        return {}
+    if folder != was or not os.path.isdir(folder):
+        raise MoorageError(f"its inputs came from {was}; retry from that folder, or add --same-inputs")
+    gathering = Gathering(folder, spec["command"], spec.get("outputs", ()))
+    for _, item, given in rows:
+        gathering.add(item, given.get("words", ()), given.get("outputs", ()))
+    depth = len(cwd.split("/")) if (cwd := spec.get("cwd", "")) else 0
+    inputs, tree, own = gathering.collect(batch["origin"].get("inputs", ()), str(api.home.path), depth)
+    if inputs.cwd != cwd and (batch["index"] or batch["finished"] is None):
+        raise MoorageError(
+            "it now names a file further up than before; retry the whole batch once it has ended"
+        )
+    for note in inputs.notes:
+        api.tell(note)
+    api.upload(list(inputs.sources.values()))
+    renewed = [
+        {"index": index, **files}
+        for (index, _, given), files in zip(rows, own, strict=True)
+        if files or "files" in given or "trees" in given
+    ]
+    for start, end in pieces(renewed):
+        api.post(batch_path(batch["id"], "/inputs"), renewed[start:end])
+    return {"tree": tree, "cwd": inputs.cwd, "tool_env": tool_env(api, spec["command"][0], folder)}

@@ -1,0 +1,173 @@
+"""Writing jobs' files into a local folder. Their names come from untrusted work."""
+
+import hashlib
+import math
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+from moorage.model.errors import MoorageError
+from moorage.model.files import Entry, check_entries, decode_manifest, link_stays_inside
+from moorage.runtime.packs import Piece, describe
+from moorage.web.client.api import Api
+
+Row = dict[str, Any]
+
+LISTED = 10
+
+
+def kept_files(api: Api, row: Row) -> list[Entry]:
+    if row.get("tree"):
+        return decode_manifest(b"".join(piece.data for piece in api.download([(row["tree"], 0)])))
+    entries = [Entry(*entry) for entry in row.get("files", ())]
+    check_entries(entries)
+    return entries
+
+
+class Delivery:
+    def __init__(self, api: Api, folder: str) -> None:
+        self.problems: list[str] = []
+        """Files that were not written, and why. The coordinator still has them."""
+        self.written: list[str] = []
+        self._api = api
+        self._folder = os.path.realpath(folder)
+        self._claims: dict[str, tuple[str, Entry]] = {}
+        self._pending: list[Entry] = []
+        self._left_git = False
+
+    def conclude(self, consequence: str = "") -> None:
+        """Raise an error that lists the problems, if there were any."""
+        if self._left_git:
+            self._left_git = False
+            self._api.tell(
+                "files in .git are left out, as git would run them; have the job make a patch or a bundle"
+            )
+        if self.problems:
+            more = [f"and {len(self.problems) - LISTED:,} more"] if len(self.problems) > LISTED else []
+            raise MoorageError("\n".join(filter(None, [*self.problems[:LISTED], *more, consequence])))
+
+    def claim(self, row: Row, prefix: str = "") -> list[Entry]:
+        """The job's files that no other job has written."""
+        fresh = []
+        for entry in kept_files(self._api, row):
+            entry = entry._replace(path=prefix + entry.path)
+            writer, first = self._claims.setdefault(entry.path, (row["id"], entry))
+            if first is entry:
+                fresh.append(entry)
+            elif first[:3] != entry[:3]:
+                self.problems.append(
+                    f"jobs {writer} and {row['id']} both wrote {entry.path!r}; "
+                    f"`moorage pull --by-job {row['batch']}` gives each job a folder of its own"
+                )
+        return fresh
+
+    def add(self, row: Row, *, prefix: str = "", spare_after: float = math.inf) -> None:
+        """Plan to write a job's files, but not over a different one that was changed after `spare_after`."""
+        for entry in self.claim(row, prefix):
+            if ".git" in entry.path.lower().split("/"):
+                self._left_git = True
+            elif problem := self._objection(entry, spare_after):
+                self.problems.append(f"{entry.path!r} of job {row['id']} was not written: {problem}")
+            else:
+                self._pending.append(entry)
+
+    def _objection(self, entry: Entry, spare_after: float) -> str:
+        path = f"{self._folder}/{entry.path}"
+        parent = os.path.realpath(os.path.dirname(path))
+        if not self._holds(parent):
+            return "it would land outside the current folder, through a link"
+        if ".git" in parent[len(self._folder) :].lower().split("/"):
+            return "it would land in .git, through a link"
+        if entry.kind == "link" and not (
+            link_stays_inside(entry.path, entry.source)
+            and self._holds(os.path.realpath(f"{parent}/{entry.source}"))
+        ):
+            return "it is a link that leads out of the current folder"
+        if entry.kind == "folder" or not os.path.lexists(path):
+            return ""
+        if os.path.isdir(path) and not os.path.islink(path):
+            return "a folder is in its way"
+        if os.lstat(path).st_mtime > spare_after and not _is_same(path, entry):
+            return "the file here has changed since; `moorage pull` with --force replaces it, or give --to"
+        return ""
+
+    def _holds(self, path: str) -> bool:
+        return os.path.commonpath([self._folder, path]) == self._folder
+
+    def write(self) -> None:
+        """Links go last, so that nothing is written through one that was not there when it was checked."""
+        pending, self._pending = self._pending, []
+        files = sorted((entry for entry in pending if entry.kind == "file"), key=lambda entry: entry.source)
+        alike = [list(group) for _, group in groupby(files, lambda entry: entry.source)]
+        pieces = self._api.download((group[0].source, 0) for group in alike)
+        for group in alike:
+            self._write_files(group, _one_blob(pieces))
+        next(pieces, None)
+        for entry in sorted((e for e in pending if e.kind != "file"), key=lambda e: e.kind == "link"):
+            try:
+                if problem := self._objection(entry, math.inf):
+                    self.problems.append(f"{entry.path!r} was not written: {problem}")
+                elif entry.kind == "folder":
+                    os.makedirs(f"{self._folder}/{entry.path}", entry.mode | 0o700, exist_ok=True)
+                else:
+                    os.symlink(entry.source, draft := self._draft(entry))
+                    self._finish(draft, entry)
+            except OSError as error:
+                self.problems.append(f"{entry.path!r} was not written: {error.strerror}")
+
+    def _write_files(self, group: Sequence[Entry], chunks: Iterator[bytes]) -> None:
+        drafts: list[str] = []
+        try:
+            drafts.append(self._draft(group[0]))
+            found = hashlib.sha256()
+            with open(os.open(drafts[0], os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+                for data in chunks:
+                    found.update(data)
+                    file.write(data)
+            if found.hexdigest() != group[0].source:
+                raise MoorageError(
+                    f"the coordinator's copy of {group[0].path!r} is damaged; run the job again"
+                )
+            for entry in group[1:]:
+                drafts.append(self._draft(entry))
+                shutil.copyfile(drafts[0], drafts[-1])
+            for draft, entry in zip(drafts, group, strict=True):
+                os.chmod(draft, entry.mode)
+                self._finish(draft, entry)
+        except OSError as error:
+            self.problems.append(
+                f"{group[0].path!r} was not written: {error.strerror}; `moorage pull` tries again"
+            )
+            for _ in chunks:
+                pass
+        finally:
+            for draft in drafts:
+                if os.path.lexists(draft):
+                    os.unlink(draft)
+
+    def _draft(self, entry: Entry) -> str:
+        parent = os.path.dirname(f"{self._folder}/{entry.path}")
+        os.makedirs(parent, exist_ok=True)
+        return f"{parent}/.moorage-{secrets.token_hex(8)}"
+
+    def _finish(self, draft: str, entry: Entry) -> None:
+        os.replace(draft, f"{self._folder}/{entry.path}")
+        self.written.append(entry.path)
+
+
+def _one_blob(pieces: Iterable[Piece]) -> Iterator[bytes]:
+    for piece in pieces:
+        yield piece.data
+        if piece.offset + len(piece.data) == piece.size:
+            return
+
+
+def _is_same(path: str, entry: Entry) -> bool:
+    if os.path.islink(path):
+        return entry.kind == "link" and os.readlink(path) == entry.source
+    return (
+        os.path.isfile(path) and os.path.getsize(path) == entry.size and describe(path).digest == entry.source
+    )

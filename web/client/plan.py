@@ -1,0 +1,253 @@
+"""From a command, its items and the user's options to a submission. Nothing is sent until all is checked."""
+
+import json
+import os
+import secrets
+import shlex
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypedDict
+
+from moorage.confinement.tool_variables import TOOL_VARIABLES
+from moorage.model import globs, limits
+from moorage.model.errors import MoorageError, UsageError
+from moorage.model.template import Item, Template
+from moorage.model.units import parse_duration, parse_size
+from moorage.web.client.api import Api
+from moorage.web.client.inputs import Inputs, Mention, depth_of
+from moorage.web.client.mentions import Mentions, script_position
+
+PIECE_JOBS = 5000
+PIECE_BYTES = 4 << 20
+
+
+class Options(TypedDict, total=False):
+    """The flags of `run` and `map`, by the same names."""
+
+    inputs: Sequence[str | os.PathLike[str]]
+    outputs: Sequence[str]
+    env: Mapping[str, str]
+    shell: bool
+    cpus: float
+    memory: int | str | None
+    disk: int | str | None
+    timeout: float | str | None
+    no_exec_written: bool
+    retries: int
+    at_most_once: bool
+    priority: int
+    after: Sequence[str]
+    max_fails: int | None
+    max_running: int | None
+    marker: str | None
+
+
+def resources(options: Options) -> dict[str, Any]:
+    """The part of a spec that a retry may change."""
+    needs: dict[str, Any] = {"cpus": options["cpus"]} if options.get("cpus") is not None else {}
+    for name, size in ("memory", options.get("memory")), ("disk", options.get("disk")):
+        if size is not None:
+            needs[f"{name}_bytes"] = parse_size(str(size))
+            if not needs[f"{name}_bytes"]:
+                raise UsageError(f"--{name} must be more than zero; leave it out for no limit")
+    timeout = options.get("timeout")
+    return {"needs": needs, "timeout_seconds": None if timeout is None else parse_duration(str(timeout))}
+
+
+def current_folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise MoorageError("the current folder no longer exists; change to one that does") from None
+
+
+def tool_folder(program: str | None, folder: str) -> str | None:
+    """The folder of a program that works only where it was installed, as in a virtual environment."""
+    if not program or "/" not in program:
+        return None
+    bin_ = os.path.dirname(os.path.normpath(os.path.join(folder, program)))
+    installed = any(os.path.exists(f"{bin_}/../{sign}") for sign in ("pyvenv.cfg", "conda-meta"))
+    return bin_ if installed or program == sys.executable else None
+
+
+def tool_env(api: Api, program: str | None, folder: str) -> dict[str, str]:
+    if api.url is not None:
+        return {}
+    env = {name: os.environ[name] for name in TOOL_VARIABLES if name in os.environ}
+    if extra := tool_folder(program, folder):
+        env["PATH"] = f"{env.get('PATH', os.defpath)}{os.pathsep}{extra}"
+    return env
+
+
+class Gathering:
+    """Finds the inputs of a batch. A retry does this again, from what the coordinator kept."""
+
+    def __init__(self, folder: str, command: Sequence[str | None], outputs: Sequence[str]) -> None:
+        self.mentions = Mentions(folder)
+        self._folder = folder
+        self._script_at = script_position(command)
+        self._open = [at for at, word in enumerate(command) if word is None]
+        fixed = [(at, word) for at, word in enumerate(command) if word is not None]
+        self._shared = [*self.mentions.in_command(fixed, self._script_at), *self._folders(outputs)]
+        self._own: list[Sequence[Mention]] = []
+
+    def add(self, item: Any, words: Sequence[str], outputs: Sequence[str]) -> None:
+        values = item.values() if isinstance(item, dict) else item if isinstance(item, list) else [item]
+        named = self.mentions.in_command(zip(self._open, words, strict=True), self._script_at)
+        unused = (value for value in values if isinstance(value, str) and value not in words)
+        self._own.append((*named, *self.mentions.in_words(unused), *self._folders(outputs)))
+
+    def _folders(self, outputs: Sequence[str]) -> Iterator[Mention]:
+        for pattern in outputs:
+            if "/" in pattern and (parent := globs.literal(pattern.rstrip("/").rpartition("/")[0] or ".")):
+                yield from self.mentions.folder_for(f"{parent}/")
+
+    def collect(
+        self, asked: Sequence[str], home: str, least_depth: int = 0, *, hashing: bool = True
+    ) -> tuple[Inputs, str, list[dict[str, Any]]]:
+        """The inputs, the manifest of the shared ones, and each job's own."""
+        paths = [path for mentions in (self._shared, *self._own) for path, _ in mentions]
+        paths += [os.path.normpath(path) for path in asked]
+        depth = max(least_depth, max(map(depth_of, paths), default=0))
+        inputs = Inputs(self._folder, depth, home, hashing=hashing)
+        tree = inputs.share(asked, self._shared)
+        return inputs, tree, [inputs.own(mentions) if mentions else {} for mentions in self._own]
+
+
+class Plan:
+    def __init__(
+        self,
+        api: Api,
+        command: Sequence[str],
+        items: Sequence[Item] | None,
+        options: Options,
+        *,
+        columns: Sequence[str] = (),
+        lists: int = 1,
+        dry_run: bool = False,
+    ) -> None:
+        """With `items` None this is `run`: one job, and braces mean nothing."""
+        if not any(command):
+            raise UsageError("there is no command to run; put it after --, as in: moorage run -- echo hello")
+        if len(items or ()) > limits.ITEMS:
+            raise UsageError(f"a batch holds at most {limits.ITEMS:,} jobs; split the items")
+        self._api, self._options = api, options
+        self.folder, self.notes = current_folder(), list[str]()
+        self.items: Sequence[Item | None] = [None] if items is None else items
+        self.jobs: list[dict[str, Any]] = []
+        self.title = " ".join(command) if options.get("shell") else shlex.join(command)
+        words, patterns = (
+            [self.title] if options.get("shell") else list(command),
+            list(options.get("outputs", ())),
+        )
+        self.command: list[str | None] = list(words)
+        self.outputs = patterns
+        if items is None:
+            self.jobs.append({})
+        else:
+            self._fill(words, patterns, items, columns, lists)
+        if options.get("shell"):
+            self.command[:0] = "/bin/sh", "-c"
+        self._check()
+        self._resources = resources(options)
+        self._gather(dry_run)
+
+    def _fill(
+        self, words: list[str], patterns: list[str], items: Sequence[Item], columns: Sequence[str], lists: int
+    ) -> None:
+        common: dict[str, Any] = {"columns": columns, "lists": lists, "marker": self._options.get("marker")}
+        command = Template(words, append=True, shell=self._options.get("shell", False), **common)
+        outputs = Template(patterns, quote=globs.escape, **common)
+        self.notes += command.warnings + outputs.warnings
+        self.command, self.outputs = list(command.fixed), [word for word in outputs.fixed if word is not None]
+        varying = None in outputs.fixed
+        for index, item in enumerate(items, 1):
+            job = {"words": command.fill(item, index)}
+            if varying:
+                job["outputs"] = outputs.fill(item, index)
+            self.jobs.append(job)
+
+    def _check(self) -> None:
+        limits.argument_bytes(filter(None, self.command), "the command")
+        writers: dict[str, int] = {}
+        for pattern in self.outputs:
+            globs.check_output(pattern)
+        for index, job in enumerate(self.jobs, 1):
+            limits.argument_bytes(job.get("words", ()), f"job {index}")
+            for pattern in job.get("outputs", ()):
+                globs.check_output(pattern)
+                path = globs.literal(pattern)
+                if path and writers.setdefault(path, index) != index and not os.path.isdir(path):
+                    raise UsageError(
+                        f"jobs {writers[path]} and {index} would both write {path!r}; "
+                        "give each a name of its own, with {#} if need be"
+                    )
+        program = self.command[0]
+        if program and "/" in program and not os.path.isabs(program):
+            if bin_ := tool_folder(program, self.folder):
+                self.command[0] = f"{bin_}/{os.path.basename(program)}"
+            elif not os.path.exists(program) and not self._options.get("after") and len(self.jobs) > 1:
+                raise MoorageError(f"the command {program!r} does not exist here; check its path")
+
+    def _gather(self, dry_run: bool) -> None:
+        gathering = Gathering(self.folder, self.command, self.outputs)
+        for item, job in zip(self.items, self.jobs, strict=True):
+            gathering.add(item, job.get("words", ()), job.get("outputs", ()))
+        self.asked = [os.fspath(path) for path in self._options.get("inputs", ())]
+        self.inputs, self._tree, own = gathering.collect(
+            self.asked, str(self._api.home.path), hashing=not dry_run
+        )
+        for job, files in zip(self.jobs, own, strict=True):
+            job.update(files)
+        self.notes += self.inputs.notes
+        self.absolute = list(gathering.mentions.absolute)
+
+    def submit(
+        self,
+        origin: Mapping[str, Any],
+        *,
+        stdin: bool = False,
+        progress: Callable[[int, int], None] | None = None,
+        named: Callable[[str], None] | None = None,
+    ) -> str:
+        """`named` is given the batch's id before anything can run, so that an interrupt can cancel it."""
+        options, key = self._options, secrets.token_hex(16)
+        spec: dict[str, Any] = self._resources | {
+            "command": self.command,
+            "env": dict(options.get("env", {})),
+            "cwd": self.inputs.cwd,
+            "tree": self._tree,
+            "outputs": self.outputs,
+            "exec_written": not options.get("no_exec_written"),
+            "stdin": stdin,
+            "tool_env": tool_env(self._api, self.command[0], self.folder),
+        }
+        if options.get("no_exec_written"):
+            spec["needs"] = spec["needs"] | {"controls": ["exec_written"]}
+        given: dict[str, Any] = dict(options)
+        passed = "retries", "at_most_once", "priority", "after", "max_fails", "max_running"
+        spec |= {name: given[name] for name in passed if given.get(name) is not None}
+        self.origin = {**origin, "folder": self.folder, "inputs": self.asked, "title": self.title[:1000]}
+        self.origin["outputs"] = bool(options.get("outputs"))
+        if self.inputs.sources:
+            self._api.upload(list(self.inputs.sources.values()), progress)
+        if named is not None:
+            named(key[:12])
+        whole = {"key": key, "spec": spec, "total": len(self.jobs), "origin": self.origin}
+        for start, end in pieces(list(zip(self.items, self.jobs, strict=True))):
+            piece = {"first": start + 1, "items": self.items[start:end], "jobs": self.jobs[start:end]}
+            reply = self._api.post("/batches", whole | piece)
+        if reply["obstacle"]:
+            self._api.tell(f"no node can run this yet, so it waits: {reply['obstacle']}")
+        return str(reply["id"])
+
+
+def pieces(rows: Sequence[Any]) -> Iterator[tuple[int, int]]:
+    """Spans of `rows` that each fit in one request."""
+    start = 0
+    while start < len(rows):
+        count = min(PIECE_JOBS, len(rows) - start)
+        while count > 1 and len(json.dumps(rows[start : start + count])) > PIECE_BYTES:
+            count //= 4 if count > 4 else 2
+        yield start, start + count
+        start += count
