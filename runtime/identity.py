@@ -12,6 +12,7 @@ from typing import Literal, Self
 
 from attrs import frozen
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
@@ -77,6 +78,20 @@ def load_public_key(pem: bytes) -> ec.EllipticCurvePublicKey:
     if not isinstance(key, ec.EllipticCurvePublicKey):
         raise ValueError("not an elliptic-curve key")
     return key
+
+
+def sign(key: Key, data: bytes) -> bytes:
+    """Start `data` with its purpose, so that a signature made for one cannot serve another."""
+    return key.sign(data, ec.ECDSA(hashes.SHA256()))
+
+
+def verify(public_key_pem: bytes, data: bytes, signature: bytes) -> bool:
+    """False also for a key or a signature that cannot be read, since both may come from a stranger."""
+    try:
+        load_public_key(public_key_pem).verify(signature, data, ec.ECDSA(hashes.SHA256()))
+    except (InvalidSignature, UnsupportedAlgorithm, ValueError):
+        return False
+    return True
 
 
 def fingerprint(certificate_pem: bytes) -> str:
@@ -170,4 +185,14 @@ def tls_context(role: Role, authority_pem: bytes, credentials: Path | None) -> s
         context.num_tickets = 0
     if credentials is not None:
         context.load_cert_chain(credentials)
+    return context
+
+
+def unverified_context() -> ssl.SSLContext:
+    """A client's context that accepts any server. It is for fetching a CA's certificate whose
+    `fingerprint` is already known: send no secret over it."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_NONE
     return context
