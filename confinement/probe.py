@@ -31,7 +31,7 @@ _WALLS = ("files", "network", "loopback", "ipc", "exec_written", "gpu")
 _MAX_PROCESSES = 4
 _MEMORY_BYTES = 16 << 20
 _DISK_BYTES = 64 << 10
-_CPUS, _CPU_SECONDS = 0.25, 0.08
+_CPUS, _CPU_SECONDS = 0.2, 0.045
 # How long a job waits to be killed for being over a limit. Only a control that fails makes it wait so long.
 _PATIENCE_SECONDS = 1.5
 _JOB_SECONDS = 20
