@@ -10,6 +10,7 @@ Each `async with` owns what it made. However it is left (normally, by an error o
 checkpoint), it releases all of it under a shield with a deadline.
 """
 
+import socket
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
@@ -23,6 +24,17 @@ from moorage.model.controls import Measurement
 
 class SandboxError(Exception):
     """The node's fault, never the job's: a sandbox could not be built, or broke. Discard it."""
+
+
+class GrantError(SandboxError):
+    """A granted path or GPU cannot be given on this node. It names which, and the fix. Others still work."""
+
+
+@frozen
+class Gpu:
+    id: str
+    """Its own on this machine, and the same after a restart."""
+    name: str
 
 
 @frozen
@@ -44,6 +56,17 @@ class Policy:
     """Whether files in the job's writable folders may be executed."""
     max_processes: int = 4096
     """How many processes and threads a job may have at once."""
+    network: bool = False
+    """Whether the sandbox has a `listener`. Where `net_allowlist` is absent, this raises SandboxError."""
+    read: tuple[str, ...] = ()
+    """Files and folders that appear read-only at their own paths, which are absolute and hold no link."""
+    write: tuple[str, ...] = ()
+    """The same, but writable. What a job leaves there stays, and is not counted towards `disk_bytes`."""
+    prefix: Path | None = None
+    """A folder in `Backend.prefixes`. It appears at `Sandbox.prefix_path`, with its `bin` first on PATH."""
+    prefix_writable: bool = False
+    gpus: tuple[str, ...] = ()
+    """Ids from `Backend.gpus`. No other GPU can be opened."""
 
 
 @frozen
@@ -100,7 +123,7 @@ class Exit:
     """As a shell gives it: the exit status; 128+N for signal N; 124 for `timeout`; 126 or 127 for
     `cannot_execute`; 137 for `out_of_memory`, `out_of_disk` and `killed`."""
     detail: str
-    """A sentence for the user where the ending needs one, such as `cwebp: command not found`."""
+    """Where the ending needs one, a lower-case clause with no final stop: `cwebp: command not found`."""
     wall_seconds: float
     cpu_seconds: float
     peak_memory_bytes: int | None
@@ -136,12 +159,27 @@ class Process(Protocol):
         """End every process of the job now, even while its output is not being read. `receive` goes on to
         an Exit. It does nothing after that."""
 
+    def freeze(self, frozen: bool) -> None:
+        """Stop or resume every process of the job. Frozen time does not count towards its timeout, and `kill`
+        still works. It does nothing after the Exit, and the next job starts thawed."""
+
     def changes(self, limit: int) -> list[Change]:
         """After the Exit: up to `limit` changes. Devices, pipes, sockets, deletions and paths too long to
         open are left out. It blocks, so call it in a thread, and only if `Exit.wrote`."""
 
 
 class Sandbox(Protocol):
+    @property
+    def listener(self) -> socket.socket | None:
+        """With `Policy.network`: a non-blocking TCP listener that jobs reach at its `getsockname()`.
+
+        The sandbox closes it. Connections that still wait in it are dropped as a job ends and as one starts.
+        """
+
+    @property
+    def prefix_path(self) -> str | None:
+        """Where jobs find `Policy.prefix`, also in `$MOORAGE_PREFIX`. It is the same in every sandbox."""
+
     def start(self, launch: Launch) -> AbstractAsyncContextManager[Process]:
         """Run one job; one at a time. Leaving kills it, and no later job sees anything that it left."""
 
@@ -158,6 +196,17 @@ class Backend(Protocol):
     @property
     def intended(self) -> Measurement:
         """What it sets out to hold, and by what means. Only the probe can say what does hold."""
+
+    @property
+    def prefixes(self) -> Path:
+        """A folder that outlasts restarts and sweeps. Make each prefix directly in it, owned by `owner`."""
+
+    @property
+    def gpus(self) -> Sequence[Gpu]:
+        """Those that can be granted."""
+
+    def has_tool(self, policy_tools: Tools, name: str) -> bool:
+        """Whether a job with these tools would find that program on its PATH. It blocks, briefly."""
 
     def open_sandbox(self, policy: Policy) -> AbstractAsyncContextManager[Sandbox]:
         """Raises SandboxError where nothing can be confined: no job ever runs unconfined."""
