@@ -107,10 +107,15 @@ def _hints(zeroconf: "Zeroconf", name: str, authority: str) -> list[str]:
 
 def _own_addresses() -> list[IPv4Address | IPv6Address]:
     """Those that can carry mDNS, which is spoken over IPv4 only."""
-    up = {name for name, statistics in psutil.net_if_stats().items() if statistics.isup}
+    try:
+        links, addresses = psutil.net_if_stats(), psutil.net_if_addrs()
+    except OSError:
+        return []
+    # `isup` waits for a carrier, which can come after the address.
+    up = {name for name, link in links.items() if link.isup or "up" in link.flags.split(",")}
     return [
         ip_address(entry.address)
-        for name, entries in psutil.net_if_addrs().items()
+        for name, entries in addresses.items()
         for entry in entries
         if entry.family == socket.AF_INET and name.partition(":")[0] in up
     ]
@@ -155,7 +160,13 @@ async def _open_zeroconf(
 
 
 async def _call(function: Callable[[], None]) -> None:
-    try:
-        await trio.to_thread.run_sync(function)
-    except Exception as error:  # discovery is optional, so nothing that goes wrong in it may stop a daemon
-        raise _MulticastError(str(error) or type(error).__name__) from error
+    def attempt() -> str | None:
+        try:
+            function()
+        except Exception as error:  # discovery is optional, so nothing in it may stop a daemon
+            # Only the words are kept: the traceback holds a socket that zeroconf did not close.
+            return str(error) or type(error).__name__
+        return None
+
+    if trouble := await trio.to_thread.run_sync(attempt):
+        raise _MulticastError(trouble)
