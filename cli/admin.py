@@ -80,8 +80,8 @@ def status(tree: bool, as_json: bool) -> None:
 
 def _entries(api: Api, after: int) -> Iterator[dict[str, Any]]:
     while entries := api.get("/ledger", after=after)["entries"]:
-        yield from entries
         after = entries[-1]["seq"]
+        yield from entries
 
 
 @click.group(invoke_without_command=True)

@@ -47,12 +47,19 @@ def _interrupt(number: int, _: object) -> NoReturn:
 def _execute(words: list[str]) -> int:
     own_failure = submit.OWN_FAILURE if words[:1] in (["run"], ["map"]) else 1
     try:
-        return int(moorage.main(words, "moorage", standalone_mode=False) or 0)
+        with moorage.make_context("moorage", words) as context:
+            return int(moorage.invoke(context) or 0)
+    except click.exceptions.Exit as exit_:
+        return exit_.exit_code
     except click.ClickException as error:
         error.show()
         return error.exit_code
-    except click.Abort as abort:
-        return 128 + getattr(abort.__cause__, "number", signal.SIGINT)
+    except KeyboardInterrupt as interrupt:
+        screen.clear()
+        return 128 + getattr(interrupt, "number", signal.SIGINT)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python would complain as it flushes at exit.
+        return 128 + signal.SIGPIPE
     except MoorageError as error:
         screen.note(str(error))
         return 2 if isinstance(error, UsageError) else own_failure
@@ -70,10 +77,6 @@ def main() -> NoReturn:
     for number in signal.SIGTERM, signal.SIGHUP:
         if signal.getsignal(number) != signal.SIG_IGN:  # Under nohup, a hang-up must not cancel the work.
             signal.signal(number, _interrupt)
-    try:
-        code = _execute(sys.argv[1:])
-    except SystemExit as exit_:  # How click reports that the reader of stdout has gone.
-        code = (
-            128 + signal.SIGPIPE if isinstance(exit_.__context__, BrokenPipeError) else int(exit_.code or 0)
-        )
-    sys.exit(code)
+    if "_MOORAGE_COMPLETE" in os.environ:
+        moorage.main(prog_name="moorage")
+    sys.exit(_execute(sys.argv[1:]))

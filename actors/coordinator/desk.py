@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from moorage.actors.coordinator.record import attempts, dependencies, ledger, submissions
 from moorage.actors.coordinator.record.ids import Target, batch_row, resolve
 from moorage.actors.coordinator.record.schema import Db
-from moorage.model.errors import UsageError
+from moorage.model.errors import MoorageError
 from moorage.model.fleet import Fleet
 from moorage.model.jobs import Outcome, Spec
 from moorage.model.messages import (
@@ -149,7 +149,7 @@ class Desk:
             if not reason:
                 return ""
             if self._closed and node.online:
-                raise UsageError(f"this machine cannot run the job: {reason}")
+                raise MoorageError(f"this machine cannot run the job: {reason}")
             reasons.append(f"{node.name}: {reason}")
         more = f"; and {len(reasons) - 3} more" if len(reasons) > 3 else ""
         return "; ".join(reasons[:3]) + more or "the fleet has no node"

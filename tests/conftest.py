@@ -1,0 +1,36 @@
+import pytest
+
+from tests.commands import Moorage, Sleeper
+
+
+@pytest.fixture(scope="session")
+def shared_home(tmp_path_factory):
+    """One private coordinator for all the tests that leave it as they found it. Its path is awkward."""
+    base = tmp_path_factory.mktemp("shared")
+    owner = Moorage(base / "a home with spaces ".ljust(200 - len(str(base)), "x"), base)
+    yield owner.home
+    owner.close()
+
+
+@pytest.fixture
+def project(tmp_path):
+    (tmp_path / "project").mkdir()
+    return tmp_path / "project"
+
+
+@pytest.fixture
+def moorage(shared_home, project):
+    return Moorage(shared_home, project, config=None)
+
+
+@pytest.fixture
+def alone(tmp_path, project):
+    """A home of the test's own, with nothing running yet."""
+    command = Moorage(tmp_path / "home", project)
+    yield command
+    command.close()
+
+
+@pytest.fixture
+def sleeper():
+    return Sleeper()
