@@ -5,8 +5,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-import trio
-
 from moorage.runtime.mailbox import Mailbox
 
 _current: ContextVar["Actor | None"] = ContextVar("actor", default=None)
@@ -15,7 +13,7 @@ _current: ContextVar["Actor | None"] = ContextVar("actor", default=None)
 class Actor:
     """One run of an actor, as its own body sees it."""
 
-    __slots__ = ("_children", "_ready", "describe", "mailbox", "name", "restarts")
+    __slots__ = ("_children", "_on_ready", "describe", "mailbox", "name", "restarts")
 
     def __init__(self, name: str, mailbox: Mailbox[Any] | None, restarts: int) -> None:
         self.name = name
@@ -24,11 +22,11 @@ class Actor:
         self.describe: Callable[[], dict[str, Any]] = dict
         """Replace this to show the actor's own figures in `statistics`."""
         self._children: dict[Actor, None] = {}
-        self._ready = trio.Event()
+        self._on_ready: Callable[[], None] = lambda: None
 
     def ready(self) -> None:
         """Say that start-up is over, so that the supervisor goes on to the next child."""
-        self._ready.set()
+        self._on_ready()
 
     def statistics(self) -> dict[str, Any]:
         """This actor and all below it, as plain data."""
@@ -81,4 +79,8 @@ def ungrouped() -> Iterator[None]:
             error = error.exceptions[0]
         if error is group:
             raise
-        raise error from error.__cause__
+        context = error.__context__
+        try:
+            raise error
+        finally:
+            error.__context__ = context  # Raising it here put the group in place of what led to it.

@@ -35,41 +35,52 @@ class Address(Protocol[M_contra]):
     def _unwatch(self, request: "Request[Any]") -> None: ...
 
 
-class Request(Generic[R]):
-    """Base class of a message that is answered with an `R`. Each instance is asked once."""
+class _Answer(Generic[R]):
+    __slots__ = ("error", "given", "value")
+    value: R
 
-    _answered: trio.Event
-    _value: R
-    _error: Exception | None
+    def __init__(self) -> None:
+        self.given = trio.Event()
+        self.error: Exception | None = None
+
+
+class Request(Generic[R]):
+    """Base class of a message that is answered with an `R`. Each instance is asked once. If it is told
+    instead, its answer goes nowhere."""
+
+    _answer: _Answer[R] | None = None
 
     @property
     def settled(self) -> bool:
-        """Whether it was answered, or the asker has stopped waiting."""
-        return self._answered.is_set()
+        """Whether it was answered, or nobody is waiting for the answer."""
+        return self._answer is None or self._answer.given.is_set()
 
     async def ask(self: Self, address: Address[Self]) -> R:
-        self._answered = trio.Event()
+        if not self.settled:
+            raise RuntimeError("this request is already being asked")
+        answer: _Answer[R] = _Answer()
+        object.__setattr__(self, "_answer", answer)  # A subclass may be frozen.
         address._watch(self)
         try:
             await address.tell(self)
-            await self._answered.wait()
+            await answer.given.wait()
         finally:
             address._unwatch(self)
-            self._answered.set()
-        if self._error is not None:
-            raise self._error
-        return self._value
+            answer.given.set()
+        if answer.error is not None:
+            raise answer.error
+        return answer.value
 
     def reply(self, value: R) -> None:
-        if not self._answered.is_set():
-            self._value, self._error = value, None
-            self._answered.set()
+        if self._answer is not None and not self.settled:
+            self._answer.value = value
+            self._answer.given.set()
 
     def refuse(self, error: Exception) -> None:
         """Raise `error` in the asker, and leave the actor running."""
-        if not self._answered.is_set():
-            self._error = error
-            self._answered.set()
+        if self._answer is not None and not self.settled:
+            self._answer.error = error
+            self._answer.given.set()
 
 
 class Mailbox(Generic[M]):
@@ -79,6 +90,7 @@ class Mailbox(Generic[M]):
         self.name = name
         self.capacity = capacity
         self._open = False
+        self._closings = 0
         self._messages: deque[M] = deque()
         self._unanswered: dict[int, Request[Any]] = {}
         self._senders = trio.lowlevel.ParkingLot()
@@ -97,9 +109,13 @@ class Mailbox(Generic[M]):
 
     async def tell(self, message: M) -> None:
         """Deliver `message`, waiting for room. If this is cancelled, it was not delivered."""
+        closings = self._closings
         await trio.lowlevel.checkpoint()
-        while self._open and len(self._messages) >= self.capacity:
+        while self._closings == closings and len(self._messages) >= self.capacity:
             await self._senders.park()
+        if self._closings != closings:
+            # Even if it is running again: a later run must not act on an ask that was reported as failed.
+            raise ActorDownError(f"{self.name} ended before it took the message")
         self.tell_nowait(message)
 
     async def receive(self) -> M:
@@ -140,6 +156,7 @@ class Mailbox(Generic[M]):
 
     def _stop(self) -> None:
         self._open = False
+        self._closings += 1
         self._messages.clear()
         self._senders.unpark_all()
         for request in self._unanswered.values():

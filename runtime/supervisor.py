@@ -3,22 +3,25 @@
 Each child runs in a shielded cancel scope. Cancelling a supervisor therefore does not hit all its
 children at once: it reaches them one by one, last first, and a child that is tidying up can still use
 the siblings that were started before it.
+
+Each child has one task, which runs it again and again. So two runs of a child never overlap, and a child
+that is slow to come back holds up only those that depend on it.
 """
 
 import logging
-import math
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from contextvars import copy_context
 from functools import partial
+from itertools import dropwhile, takewhile
 from typing import Any, Literal
 
 import trio
 from attrs import define, field, frozen
 
 from moorage.runtime.actor import Actor, become, ungrouped
-from moorage.runtime.mailbox import Mailbox
+from moorage.runtime.mailbox import ActorDownError, Mailbox
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +30,9 @@ Restart = Literal["permanent", "transient", "temporary"]
 
 Strategy = Literal["one_for_one", "rest_for_one"]
 """Restart the child alone; or also those started after it, which depend on it."""
+
+_MOST_DOUBLINGS = 64
+"""Keeps the delay of a large budget within what a float can hold."""
 
 
 class GaveUpError(Exception):
@@ -55,113 +61,180 @@ class Budget:
 
 @define(eq=False)
 class _Run:
-    child: Child
-    restarts: int
+    """One run of a child, with the wait that comes before it."""
+
     scope: trio.CancelScope = field(factory=lambda: trio.CancelScope(shield=True))
-    settled: trio.Event = field(factory=trio.Event)
-    """Set once the child is ready, or has ended."""
     ended: trio.Event = field(factory=trio.Event)
-    error: Exception | None = None
-    failed_to_start: bool = False
+    doomed: bool = False
+    """It is to be stopped, so neither its readiness nor its failure counts any more."""
+
+
+@define(eq=False)
+class _Place:
+    """A child's place in the order, which it keeps through restarts."""
+
+    child: Child
+    awaited: bool
+    run: _Run = field(factory=_Run)
+    runs: int = 0
+    recovering: bool = False
+    """Under rest-for-one, later children wait until this one is ready again."""
+    dismissed: bool = False
+    started: trio.Event = field(factory=trio.Event)
+    """Set once `start` has its answer: success, or else `refusal`."""
+    refusal: Exception | None = None
 
 
 class Supervisor:
     def __init__(self, nursery: trio.Nursery, strategy: Strategy, budget: Budget) -> None:
         self._nursery = nursery
-        self._strategy = strategy
+        self._chained = strategy == "rest_for_one"
         self._budget = budget
         self._context = copy_context()
-        self._runs: dict[_Run, _Run] = {}
-        """Each child's latest run, under its first run, so that a restart keeps its place in the order."""
+        self._places: dict[_Place, None] = {}
+        self._waiting_their_turn = trio.lowlevel.ParkingLot()
         self._restart_times: deque[float] = deque()
-        self._report_exit, self._exits = trio.open_memory_channel[tuple[_Run, _Run]](math.inf)
+        self._state: Literal["running", "stopping", "stopped"] = "running"
 
     async def start(self, child: Child) -> None:
-        """Start a child and wait until it is ready. An error before then is raised here, not retried."""
-        run = self._spawn(child)
-        await run.settled.wait()
-        if run.failed_to_start and run.error is not None:
-            raise run.error
+        """Start a child and wait until it is ready. An error before then is raised here, not retried.
+        If this is cancelled, the child is stopped."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        place = self._add(child, awaited=True)
+        try:
+            await place.started.wait()
+        except BaseException:
+            if place.refusal is not None:
+                log.error("%s failed", child.name, exc_info=place.refusal)
+            await self._dismiss(place)
+            raise
+        if place.refusal is not None:
+            raise place.refusal
 
     def start_soon(self, child: Child) -> None:
         """Start a child without waiting. Any error of its own is handled by its restart policy."""
-        self._spawn(child, awaited=False)
+        self._add(child, awaited=False)
 
-    def _spawn(self, child: Child, key: _Run | None = None, *, awaited: bool = True) -> _Run:
-        run = _Run(child, restarts=0 if key is None else self._runs[key].restarts + 1)
-        self._runs[key or run] = run
+    def _add(self, child: Child, *, awaited: bool) -> _Place:
+        place = _Place(child, awaited)
         # The supervisor's context, not the caller's, so that the child appears under the right parent.
-        body = partial(self._run, key or run, run, awaited and key is None)
-        self._context.run(lambda: self._nursery.start_soon(body, name=child.name))
-        return run
+        self._context.run(lambda: self._nursery.start_soon(self._keep, place, name=child.name))
+        self._places[place] = None
+        if self._state == "stopped":
+            # Nobody is left to stop it. It still runs to its first checkpoint, to release what it was given.
+            place.run.doomed = True
+            place.run.scope.cancel()
+        return place
 
-    async def _run(self, key: _Run, run: _Run, awaited: bool) -> None:
-        child = run.child
+    async def _keep(self, place: _Place) -> None:
+        child, delay = place.child, None
         try:
-            with run.scope, become(child.name, child.mailbox, restarts=run.restarts) as actor, ungrouped():
-                actor._ready = run.settled
-                await child.run(actor)
-        except Exception as error:
-            run.error = error
-            run.failed_to_start = not run.settled.is_set()
+            while True:
+                error = await self._run(place, delay)
+                doomed, delay = place.run.doomed, None
+                if place.awaited and not place.started.is_set() and not doomed:
+                    place.refusal = error
+                    place.started.set()
+                    if error is not None:
+                        return
+                if error is not None:
+                    log.error("%s failed", child.name, exc_info=error)
+                if place.dismissed or self._state != "running" or not _runs_again(place, error):
+                    return
+                place.run, place.recovering = _Run(), self._chained
+                if not doomed:
+                    delay = self._spend_budget(child, error)
+                    await self._stop_those_after(place)
         finally:
-            run.settled.set()
+            del self._places[place]
+            place.run.ended.set()
+            self._waiting_their_turn.unpark_all()
+            if not place.started.is_set():
+                place.refusal = ActorDownError(f"{child.name} was stopped before it was ready")
+                place.started.set()
+
+    async def _run(self, place: _Place, delay: float | None) -> Exception | None:
+        child, run = place.child, place.run
+        try:
+            with ungrouped(), run.scope:
+                if delay is not None:
+                    await trio.sleep(delay)
+                while self._must_wait(place):
+                    place.recovering = True
+                    await self._waiting_their_turn.park()
+                if place.runs and (run.doomed or self._state != "running"):
+                    await trio.sleep_forever()  # Its turn to be stopped is coming.
+                place.runs += 1
+                with become(child.name, child.mailbox, restarts=place.runs - 1) as actor:
+                    actor._on_ready = partial(self._note_ready, place, run)
+                    await child.run(actor)
+        except Exception as error:
+            return error
+        finally:
             run.ended.set()
-        if awaited and run.failed_to_start:
-            del self._runs[key]
-            return
-        if run.error is not None:
-            log.error("%s failed", child.name, exc_info=run.error)
-        if run.scope.cancel_called:
-            return
-        if child.restart == "permanent" or (child.restart == "transient" and run.error is not None):
-            self._report_exit.send_nowait((key, run))
-        else:
-            del self._runs[key]
+        return None
 
-    async def _restart_children(self) -> None:
-        async for key, run in self._exits:
-            if self._runs.get(key) is not run:
-                continue  # It was already restarted, along with an earlier sibling.
-            keys = [key]
-            if self._strategy == "rest_for_one":
-                order = list(self._runs)
-                keys = order[order.index(key) :]
-            delay = self._spend_budget(run)
-            await self._stop(keys)
-            await trio.sleep(delay)
-            for each in keys:
-                if each not in self._runs:
-                    continue
-                if self._runs[each].child.restart == "temporary":
-                    del self._runs[each]
-                    continue
-                again = self._spawn(self._runs[each].child, each)
-                await again.settled.wait()
-                if again.failed_to_start:
-                    break  # Its exit is queued, and handling that restarts the rest.
+    def _note_ready(self, place: _Place, run: _Run) -> None:
+        if not run.doomed:
+            place.recovering = False
+            place.started.set()
+            self._waiting_their_turn.unpark_all()
 
-    def _spend_budget(self, run: _Run) -> float:
+    def _must_wait(self, place: _Place) -> bool:
+        earlier = takewhile(lambda other: other is not place, self._places)
+        return self._chained and any(other.recovering for other in earlier)
+
+    def _spend_budget(self, child: Child, error: Exception | None) -> float:
         budget, now, times = self._budget, trio.current_time(), self._restart_times
         while times and times[0] <= now - budget.period_seconds:
             times.popleft()
         if len(times) >= budget.restarts:
+            self._state = "stopping"
             raise GaveUpError(
                 f"gave up after {budget.restarts} restarts in {budget.period_seconds:g} s: "
-                f"{run.child.name} {f'failed: {run.error}' if run.error else 'ended'}"
-            ) from run.error
+                f"{child.name} {'ended' if error is None else f'failed: {error}'}"
+            ) from error
+        doublings = min(len(times), _MOST_DOUBLINGS)
         times.append(now)
-        return min(budget.first_delay_seconds * 2.0 ** (len(times) - 1), budget.longest_delay_seconds)
+        return min(budget.first_delay_seconds * 2.0**doublings, budget.longest_delay_seconds)
 
-    async def _stop(self, keys: Sequence[_Run]) -> None:
-        for key in reversed(keys):
-            if (run := self._runs.get(key)) is None:
-                continue
-            run.scope.cancel()
-            with trio.move_on_after(run.child.stop_seconds) as patience:
-                await run.ended.wait()
-            if patience.cancelled_caught:
-                log.warning("%s did not stop within %g s", run.child.name, run.child.stop_seconds)
+    async def _stop_those_after(self, place: _Place) -> None:
+        if not self._chained:
+            return
+        _, *later = dropwhile(lambda other: other is not place, self._places)
+        # All are doomed first, since they may well fail for want of this one before their turn comes.
+        for other in later:
+            other.run.doomed = other.recovering = True
+        for other in reversed(later):
+            await _stop(other)
+
+    async def _dismiss(self, place: _Place) -> None:
+        place.dismissed = True
+        await _stop(place)
+
+    async def _shut_down(self) -> None:
+        self._state = "stopping"
+        # A child that is stopping may start another, so the last is looked up afresh each time.
+        while last := next((place for place in reversed(self._places) if not place.dismissed), None):
+            await self._dismiss(last)
+        self._state = "stopped"
+
+
+def _runs_again(place: _Place, error: Exception | None) -> bool:
+    interrupted = place.run.scope.cancel_called
+    if place.child.restart == "temporary":
+        return place.runs == 0
+    return place.child.restart == "permanent" or interrupted or error is not None
+
+
+async def _stop(place: _Place) -> None:
+    child, run = place.child, place.run
+    run.doomed = True
+    run.scope.cancel()
+    with trio.move_on_after(child.stop_seconds, shield=True) as patience:
+        await run.ended.wait()
+    if patience.cancelled_caught:
+        log.warning("%s did not stop within %g s", child.name, child.stop_seconds)
 
 
 @asynccontextmanager
@@ -172,15 +245,10 @@ async def open_supervisor(
     with ungrouped():
         async with trio.open_nursery() as nursery:
             supervisor = Supervisor(nursery, strategy, budget or Budget())
-            nursery.start_soon(supervisor._restart_children)
             try:
                 yield supervisor
             finally:
-                nursery.cancel_scope.cancel()
-                with trio.CancelScope(shield=True):
-                    # A child that is stopping may start another, so look again until none runs.
-                    while live := [k for k, run in supervisor._runs.items() if not run.scope.cancel_called]:
-                        await supervisor._stop(live)
+                await supervisor._shut_down()
 
 
 async def supervise(
