@@ -1,6 +1,7 @@
 """attrs classes to JSON and back, and tagged unions of them for use as messages."""
 
 import json
+import math
 from base64 import b64decode, b64encode
 from typing import Any, Generic, TypeVar, get_args
 
@@ -13,6 +14,31 @@ T = TypeVar("T")
 converter = make_converter(omit_if_default=True)
 converter.register_unstructure_hook(bytes, lambda data: b64encode(data).decode())
 converter.register_structure_hook(bytes, lambda text, _: b64decode(text, validate=True))
+
+
+# Left to itself, cattrs makes text of anything, takes "false" for true, and lets in numbers such as NaN,
+# which cannot be written out again.
+def _text(value: Any, kind: type[str]) -> str:
+    if not isinstance(value, str):
+        raise TypeError("expected text")
+    return kind(value)
+
+
+def _truth(value: Any, _: type[bool]) -> bool:
+    if value not in (True, False):
+        raise TypeError("expected true or false")
+    return bool(value)
+
+
+def _finite(value: Any, kind: type[float]) -> float:
+    if not math.isfinite(number := kind(value)):
+        raise ValueError("expected a finite number")
+    return number
+
+
+converter.register_structure_hook(str, _text)
+converter.register_structure_hook(bool, _truth)
+converter.register_structure_hook(float, _finite)
 
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False, allow_nan=False).encode
 
@@ -34,15 +60,18 @@ def structure(plain: object, kind: type[T]) -> T:
 
 
 def loads(data: str | bytes, kind: type[T]) -> T:
+    return structure(_parse(data), kind)
+
+
+def _parse(data: str | bytes) -> Any:
     try:
-        plain = json.loads(data)
+        return json.loads(data)
     except (ValueError, RecursionError) as error:
         raise DecodeError(f"not JSON: {error}") from error
-    return structure(plain, kind)
 
 
 def _describe(error: BaseException, _: type | None) -> str:
-    return "required field missing" if isinstance(error, KeyError) else str(error)
+    return "required field missing" if isinstance(error, KeyError) else str(error)[:300]
 
 
 class Codec(Generic[T]):
@@ -55,8 +84,10 @@ class Codec(Generic[T]):
         return _encode([[type(message).__name__, converter.unstructure(message)] for message in messages])
 
     def decode(self, frame: str) -> list[T]:
+        if not isinstance(pairs := _parse(frame), list):
+            raise DecodeError("a frame must be a list of messages")
         messages = []
-        for pair in loads(frame, list):
+        for pair in pairs:
             if not (isinstance(pair, list) and len(pair) == 2 and isinstance(pair[0], str)):
                 raise DecodeError("a message must be a pair of a name and its fields")
             if (cls := self._classes.get(pair[0])) is None:

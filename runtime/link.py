@@ -9,7 +9,7 @@ is acknowledged by messages, since a peer can vanish at any moment anyway.
 import logging
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Generic, TypeVar, cast
 
@@ -35,6 +35,8 @@ STRANGER_SECONDS = 20
 STRANGERS = 128
 """Connections that have not shown a certificate. Past this, the oldest is dropped."""
 _RECEIVE_BYTES = 256 << 10
+_KEEPALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}
+"""An idle connection to a machine that has vanished ends after two minutes. The names differ by system."""
 
 
 class LinkError(Exception):
@@ -50,7 +52,7 @@ class Connection:
         self._socket = socket
         self._stream = stream
         self.peer = peer
-        """From the certificate, never from a message. None if the other side showed none."""
+        """From the certificate, never from a message. None if none was shown, or it was not checked."""
         self.address = address
         self.path = socket.path or ""
 
@@ -59,17 +61,23 @@ class Connection:
         return self._stream.received_bytes
 
     async def send(self, frame: str | bytes) -> None:
-        """Cancelling a send leaves half a frame on the wire, so the connection must then be dropped."""
+        """A send that is cancelled part-way drops the connection, since half a frame is on the wire."""
+        if len(frame) > FRAME_BYTES:
+            raise LinkError(f"a message of {len(frame)} bytes is over the limit of {FRAME_BYTES}")
         try:
             await self._socket.send_message(frame)
         except (trio_websocket.ConnectionClosed, ProtocolError):
-            raise LinkError("the connection closed") from None
+            raise self._why_closed() from None
 
     async def receive(self) -> str | bytes:
         try:
             return await self._socket.get_message()
-        except trio_websocket.ConnectionClosed as closed:
-            raise LinkError((closed.reason and closed.reason.reason) or "the connection closed") from None
+        except trio_websocket.ConnectionClosed:
+            raise self._why_closed() from None
+
+    def _why_closed(self) -> LinkError:
+        closed = self._socket.closed
+        return LinkError((closed and closed.reason) or self._stream.failure or "the connection closed")
 
 
 class Link(Generic[In, Out]):
@@ -83,10 +91,8 @@ class Link(Generic[In, Out]):
     async def send(self, *messages: Out) -> None:
         """Send in as few frames as fit. With no messages, this is a heartbeat."""
         frame = self._outgoing.encode(list(messages))
-        if len(frame) <= FRAME_BYTES:
+        if len(frame) <= FRAME_BYTES or len(messages) == 1:
             await self.connection.send(frame)
-        elif len(messages) == 1:
-            raise LinkError(f"a message of {len(frame)} bytes is over the limit of {FRAME_BYTES}")
         else:
             await self.send(*messages[: len(messages) // 2])
             await self.send(*messages[len(messages) // 2 :])
@@ -108,41 +114,79 @@ class Link(Generic[In, Out]):
 
 
 class _Watched(trio.abc.Stream):
-    """Cancels `opening` when the stream ends, and can cap how much is read from it."""
+    """Cancels `opening` when the stream ends, keeps the reason, and can cap how much is read from it."""
 
-    def __init__(self, stream: trio.abc.Stream, opening: trio.CancelScope, allowance: int | None) -> None:
+    def __init__(
+        self, stream: trio.SSLStream[trio.SocketStream], opening: trio.CancelScope, allowance: int | None
+    ) -> None:
         self._stream = stream
         self._opening = opening
         self._allowance = allowance
-        self.failure = "the connection closed"
+        self.failure: str | None = None
         self.received_bytes = 0
+
+    def drop(self, reason: str | None = None) -> None:
+        self.failure = self.failure or reason
+        self._opening.cancel()
+        self._stream.transport_stream.socket.close()
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
         try:
             data = await self._stream.receive_some(max_bytes)
-        except trio.BrokenResourceError as error:
-            # In TLS 1.3 a client hears that its certificate was refused only on its first read.
-            self.failure, data = _explain(error), b""
+        except (trio.BrokenResourceError, trio.ClosedResourceError) as error:
+            self.drop(_explain(error))
+            return b""
         self.received_bytes += len(data)
         if self._allowance is not None and self.received_bytes > self._allowance:
-            self.failure, data = "too much data from a peer with no certificate", b""
+            self.drop("too much data from a peer with no certificate")
+            return b""
         if not data:
-            self._opening.cancel()
+            self.drop()
         return data
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
-        await self._stream.send_all(data)
+        await trio.lowlevel.checkpoint_if_cancelled()
+        try:
+            await self._stream.send_all(data)
+        except trio.BrokenResourceError as error:
+            self.drop(_explain(error))
+            raise
+        except trio.Cancelled:
+            self.drop("a send was cancelled part-way")
+            raise
 
     async def wait_send_all_might_not_block(self) -> None:
         await self._stream.wait_send_all_might_not_block()
 
     async def aclose(self) -> None:
-        self._opening.cancel()
-        await trio.aclose_forcefully(self._stream)
+        self.drop()
+        await trio.lowlevel.checkpoint()
+
+
+class _Readers:
+    """Stands in for the nursery that trio-websocket wants. Its reader lets out errors of many kinds when
+    it meets nonsense. They must end the connection, and not the task that holds it."""
+
+    def __init__(self, nursery: trio.Nursery, stream: _Watched) -> None:
+        self._nursery = nursery
+        self._stream = stream
+
+    def start_soon(self, reader: Callable[[], Awaitable[None]]) -> None:
+        self._nursery.start_soon(self._read, reader)
+
+    async def _read(self, reader: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await reader()
+        except Exception as error:
+            self._stream.drop(f"not a link: {error!r:.200}")
+        else:
+            self._stream.drop()
 
 
 def _explain(error: BaseException) -> str:
-    cause = error.__cause__ or error
+    cause = error
+    while isinstance(cause, BaseExceptionGroup) or cause.__cause__ is not None:
+        cause = cause.__cause__ or cast(BaseExceptionGroup[BaseException], cause).exceptions[0]
     if isinstance(cause, ssl.SSLCertVerificationError):
         return f"its certificate was refused: {cause.verify_message}"
     if isinstance(cause, ssl.SSLError):
@@ -150,48 +194,59 @@ def _explain(error: BaseException) -> str:
     return (cause.strerror if isinstance(cause, OSError) else None) or str(cause) or "the connection closed"
 
 
+def _keep_alive(tcp: trio.SocketStream) -> None:
+    tcp.setsockopt(trio.socket.SOL_SOCKET, trio.socket.SO_KEEPALIVE, 1)
+    for name, value in _KEEPALIVE.items():
+        with suppress(AttributeError, OSError):
+            tcp.setsockopt(trio.socket.IPPROTO_TCP, getattr(trio.socket, name), value)
+
+
+async def _shake_hands(
+    nursery: trio.Nursery, tcp: trio.SocketStream, context: ssl.SSLContext, path: str | None
+) -> Connection:
+    """As a client if there is a `path` to ask for, and else as a server."""
+    tls = trio.SSLStream(tcp, context, server_side=path is None, https_compatible=True)
+    with trio.move_on_after(HANDSHAKE_SECONDS):
+        try:
+            address = str(tcp.socket.getpeername()[0])
+            _keep_alive(tcp)
+            await tls.do_handshake()
+        except (OSError, trio.BrokenResourceError) as error:
+            raise LinkError(_explain(error)) from error
+        peer = None if context.verify_mode == ssl.CERT_NONE else peer_of(tls.getpeercert(True))
+        with trio.CancelScope() as opening, suppress(trio_websocket.ConnectionClosed, ProtocolError):
+            watched = _Watched(tls, opening, None if peer else STRANGER_BYTES)
+            readers = cast(trio.Nursery, _Readers(nursery, watched))
+            if path is None:
+                request = await trio_websocket.wrap_server_stream(
+                    readers, watched, 1, FRAME_BYTES, _RECEIVE_BYTES
+                )
+                socket = await request.accept()
+            else:
+                socket = await trio_websocket.wrap_client_stream(
+                    readers,
+                    cast(trio.SocketStream, watched),
+                    "moorage",
+                    path,
+                    max_message_size=FRAME_BYTES,
+                    receive_buffer_size=_RECEIVE_BYTES,
+                )
+            return Connection(socket, watched, peer, address)
+        # In TLS 1.3 a client's handshake is over before the server has looked at its certificate, and
+        # Trio sends no alert. So all that a refused client sees is the end of the stream.
+        hint = "" if path is None or watched.received_bytes else "; it may have refused this certificate"
+        raise LinkError(f"{watched.failure or 'the other side hung up during the handshake'}{hint}")
+    raise LinkError("the handshake timed out")
+
+
 @asynccontextmanager
 async def _establish(
     tcp: trio.SocketStream, context: ssl.SSLContext, path: str | None
 ) -> AsyncIterator[Connection]:
-    """Shake hands as a client if there is a `path` to ask for, and else as a server."""
-    try:
-        with ungrouped():
-            async with trio.open_nursery() as nursery:
-                with trio.move_on_after(HANDSHAKE_SECONDS) as opening:
-                    watched = None
-                    tls = trio.SSLStream(tcp, context, server_side=path is None, https_compatible=True)
-                    try:
-                        address = str(tcp.socket.getpeername()[0])
-                        await tls.do_handshake()
-                    except (OSError, trio.BrokenResourceError) as error:
-                        raise LinkError(_explain(error)) from error
-                    peer = peer_of(tls.getpeercert(True))
-                    watched = _Watched(tls, opening, None if peer else STRANGER_BYTES)
-                    if path is None:
-                        request = await trio_websocket.wrap_server_stream(
-                            nursery, watched, 1, FRAME_BYTES, _RECEIVE_BYTES
-                        )
-                        socket = await request.accept()
-                    else:
-                        socket = await trio_websocket.wrap_client_stream(
-                            nursery,
-                            cast(trio.SocketStream, watched),
-                            "moorage",
-                            path,
-                            max_message_size=FRAME_BYTES,
-                            receive_buffer_size=_RECEIVE_BYTES,
-                        )
-                if opening.cancelled_caught:
-                    ended = watched is not None and trio.current_time() < opening.deadline
-                    raise LinkError(watched.failure if watched and ended else "the handshake timed out")
-                assert watched is not None
-                yield Connection(socket, watched, peer, address)
-                nursery.cancel_scope.cancel()
-    except* (trio_websocket.HandshakeError, trio_websocket.ConnectionClosed, ProtocolError) as group:
-        raise LinkError(f"not a link: {group.exceptions[0]!r}") from None
-    finally:
-        tcp.socket.close()
+    with ungrouped():
+        async with trio.open_nursery() as nursery:
+            yield await _shake_hands(nursery, tcp, context, path)
+            nursery.cancel_scope.cancel()
 
 
 @asynccontextmanager
@@ -203,9 +258,9 @@ async def open_connection(
             tcp = await trio.open_tcp_stream(host, port)
     except trio.TooSlowError:
         raise LinkError("the connection timed out") from None
-    except OSError as error:
+    except (OSError, UnicodeError) as error:  # The second is for a host name that cannot be one.
         raise LinkError(_explain(error)) from error
-    with ungrouped():
+    with tcp.socket:
         async with _establish(tcp, context, path) as connection:
             yield connection
 
@@ -216,12 +271,13 @@ async def serve_connections(
     context: Callable[[], ssl.SSLContext],
     me: Actor,
 ) -> None:
-    """Run `handler` as a temporary child for each connection, until cancelled. Its errors go no further."""
+    """Run `handler` as a temporary child for each connection, until cancelled. Its errors go no further.
+    The listeners stay open, so that a restart serves the same port."""
     strangers: dict[trio.CancelScope, None] = {}
 
     async def attend(tcp: trio.SocketStream, scope: trio.CancelScope, child: Actor) -> None:
         try:
-            with scope:
+            with tcp.socket, scope:
                 async with _establish(tcp, context(), None) as connection:
                     if connection.peer is not None:
                         strangers.pop(scope, None)
