@@ -39,6 +39,9 @@ class BlobStore:
         self._freed = threading.Condition()
         for path in self._blobs, self._partial:
             os.makedirs(path, mode=0o700, exist_ok=True)
+        # An earlier process may have died between naming a blob and syncing the name.
+        self._named, self._synced = 1, 0
+        self._sync_names()
 
     def path(self, digest: str) -> str:
         if not _is_digest(digest):
@@ -62,14 +65,12 @@ class BlobStore:
         The others are marked as just used, which tells a collector that someone counts on them."""
         wanted = {}
         for digest in digests:
-            try:
-                with self._freed:
-                    os.utime(self.path(digest))
-            except FileNotFoundError:
+            if not self._touch(digest):
                 try:
                     wanted[digest] = os.stat(self._draft(digest, sender)).st_size
                 except FileNotFoundError:
                     wanted[digest] = 0
+        self._sync_names()  # Another thread may have named one of them a moment ago.
         return wanted
 
     def add(self, content: str | Path | bytes) -> Source:
@@ -101,7 +102,10 @@ class BlobStore:
         for piece in pieces:
             draft = self._draft(piece.digest, sender)
             with self._alone_with(draft):
-                if piece.digest in self or self._append(draft, piece):
+                if self._touch(piece.digest):
+                    Path(draft).unlink(missing_ok=True)
+                    completed.append(piece.digest)
+                elif self._append(draft, piece):
                     completed.append(piece.digest)
         if completed:
             self._sync_names()
@@ -127,9 +131,15 @@ class BlobStore:
         """Give up on transfers that last moved before that time."""
         with os.scandir(self._partial) as entries:
             for entry in entries:
-                with suppress(FileNotFoundError):
-                    if entry.stat().st_mtime < before:
+                with self._freed, suppress(FileNotFoundError):
+                    if entry.path not in self._busy and entry.stat().st_mtime < before:
                         os.unlink(entry.path)
+
+    def _touch(self, digest: str) -> bool:
+        with self._freed, suppress(FileNotFoundError):
+            os.utime(self.path(digest))
+            return True
+        return False
 
     def _draft(self, digest: str, sender: str) -> str:
         return f"{self._partial}/{digest}.{hashlib.sha256(sender.encode()).hexdigest()[:16]}"
@@ -152,11 +162,12 @@ class BlobStore:
             held = file.seek(0, os.SEEK_END)
             if piece.offset > held:
                 raise BlobError(f"a piece of {piece.digest} starts at {piece.offset}, past the {held} held")
-            if piece.offset < held:
-                file.truncate(file.seek(piece.offset))
+            # What lies beyond this piece is kept: another connection of this sender may be further along.
+            file.seek(piece.offset)
             file.write(piece.data)
-        if piece.offset + len(piece.data) < piece.size:
-            return False
+            if file.tell() < piece.size:
+                return False
+            file.truncate()
         found = hashlib.sha256(piece.data).hexdigest() if piece.offset == 0 else describe(draft).digest
         if found != piece.digest:
             os.unlink(draft)
@@ -167,8 +178,15 @@ class BlobStore:
     def _admit(self, draft: str, digest: str) -> None:
         if self._durable:
             sync_path(draft)
-        os.replace(draft, self.path(digest))
+        with self._freed:
+            os.utime(draft)  # An adopted file may be old, and a collector would take it at once.
+            os.replace(draft, self.path(digest))
+            self._named += 1
 
     def _sync_names(self) -> None:
-        if self._durable:
+        with self._freed:
+            named = self._named
+        if self._durable and self._synced < named:
             sync_path(self._blobs)
+            with self._freed:
+                self._synced = max(self._synced, named)

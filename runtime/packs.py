@@ -52,6 +52,8 @@ def pack(sources: Iterable[Source]) -> Iterator[bytes]:
     parts: list[bytes] = []
     room = PACK_BYTES
     for digest, size, content, offset in sources:
+        if not 0 <= offset <= size:
+            offset = 0  # What the receiver has cannot be the start of this blob.
         with _open(content) as file:
             file.seek(offset)
             while True:
