@@ -246,7 +246,7 @@ async def test_an_oversized_message_ends_the_connection_that_receives_it(
     async with AsyncExitStack() as stack:
         with monkeypatch.context() as patch:
             patch.setattr(link, "FRAME_BYTES", 100)
-            connection = await stack.enter_async_context(server.connect())
+            connection = await stack.enter_async_context(server.connect(path="/deaf"))
         with pytest.raises(LinkError, match="maximum message size"):
             await echo(connection, "x" * 100)
 
