@@ -124,12 +124,12 @@ def parse_shares(texts: Iterable[str]) -> tuple[str, ...]:
     """`--share-net` values in their one spelling, sorted. Each is one host and one port."""
     shares: set[str] = set()
     for text in map(str.strip, texts):
-        if text.startswith(("@", "*")) or text.lower().partition(":")[0] == ANY:
+        pattern = None if text.startswith(("@", "*")) else _parse_pattern(text, "--share-net")
+        if pattern is None or pattern.host == ANY:
             raise UsageError(
                 f"--share-net {text!r} is more than one host. Share each by itself, like 192.168.1.20:8080; "
                 "public hosts need no share."
             )
-        pattern = _parse_pattern(text, "--share-net")
         if pattern.port is None:
             raise UsageError(f"--share-net {text!r} has no port. Write it like {_join(pattern.host, 8080)}.")
         shares.add(_join(pattern.host, pattern.port))

@@ -27,7 +27,8 @@ PRESETS: dict[str, tuple[str, ...]] = {
         ),
     ),
     "gitlab": ("gitlab.com:22", *_https("gitlab.com", "altssh.gitlab.com")),
-    "go": _https("proxy.golang.org", "sum.golang.org"),
+    # The module proxy redirects large downloads to Google's storage.
+    "go": _https("proxy.golang.org", "sum.golang.org", "storage.googleapis.com"),
     "huggingface": _https("huggingface.co", "*.huggingface.co", "hf.co", "*.hf.co"),
     "maven": _https("repo.maven.apache.org", "repo1.maven.org"),
     "npm": _https("registry.npmjs.org", "registry.yarnpkg.com"),

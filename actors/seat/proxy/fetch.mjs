@@ -1,9 +1,8 @@
 // Loaded into every Node process of a job, to send `fetch` through the proxy. Node's own support
-// (NODE_USE_ENV_PROXY) is missing before 22.21, and its errors do not name the host.
+// (NODE_USE_ENV_PROXY) is missing from 20, warns at every start of 22, and hides a refusal's reason.
 // Whole-line comments and indentation are stripped on the way into NODE_OPTIONS.
 import { createRequire } from 'node:module';
 const require = createRequire(process.execPath);
-const DISPATCHER = Symbol.for('undici.globalDispatcher.1');
 const plainFetch = globalThis.fetch;
 
 function connect({ hostname, protocol, port }, done) {
@@ -34,10 +33,14 @@ function connect({ hostname, protocol, port }, done) {
 let prepared = false;
 function prepare() {
   prepared = true;
+  // This loads the client, which installs its default dispatcher.
   new Headers();
-  const current = globalThis[DISPATCHER];
-  // Any other kind of dispatcher is the program's own choice.
-  if (current?.constructor.name === 'Agent') globalThis[DISPATCHER] = new current.constructor({ connect });
+  for (const version of [1, 2]) {
+    const key = Symbol.for(`undici.globalDispatcher.${version}`);
+    const Agent = globalThis[key]?.constructor;
+    // A plain Agent dials for itself, which cannot work here. Any other kind is the program's own choice.
+    if (Agent?.name === 'Agent') globalThis[key] = new Agent({ connect });
+  }
 }
 
 if (plainFetch) {

@@ -85,10 +85,10 @@ async def _forward(job: HttpEnd, request: h11.Request, target: Target, path: byt
     upgrade = way.forwarder is None and dict(request.headers).get(b"upgrade", b"").lower() == b"websocket"
     headers += _WEBSOCKET if upgrade else [(b"Connection", b"close")]
 
+    await host.send(h11.Request(method=request.method, target=path, headers=headers))
     # Both at once, because a host may answer, or ask for the body, before it has been sent.
     async with trio.open_nursery() as nursery:
-        head = h11.Request(method=request.method, target=path, headers=headers)
-        nursery.start_soon(_pass_request, job, host, head)
+        nursery.start_soon(_pass_body, job, host)
         failure = await _pass_response(job, host, way)
         nursery.cancel_scope.cancel()
     if failure:
@@ -97,17 +97,14 @@ async def _forward(job: HttpEnd, request: h11.Request, target: Target, path: byt
         await splice(job.stream, way.stream, job.unread, host.unread)
 
 
-async def _pass_request(job: HttpEnd, host: HttpEnd, head: h11.Request) -> None:
-    event: object = head
-    while True:
+async def _pass_body(job: HttpEnd, host: HttpEnd) -> None:
+    while job.state.their_state is h11.SEND_BODY:
+        event = await job.receive()
         try:
             # Trailers are dropped: they would be headers that `_end_to_end` never saw.
-            await host.send(event if isinstance(event, h11.Request | h11.Data) else h11.EndOfMessage())
+            await host.send(event if isinstance(event, h11.Data) else h11.EndOfMessage())
         except trio.BrokenResourceError:
             return  # The host has stopped reading, and its answer says why.
-        if isinstance(event, h11.EndOfMessage):
-            return
-        event = await job.receive()
 
 
 async def _pass_response(job: HttpEnd, host: HttpEnd, way: Way) -> str | None:
