@@ -8,13 +8,15 @@ that protects them and not their permissions. Nothing is sent beyond the loopbac
 import ctypes
 import glob
 import os
+import re
 import secrets
 import socket
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +28,10 @@ from moorage.confinement.tools import discover_tools
 from moorage.model.controls import Control, Measurement
 
 GPU_DEVICES = ("/dev/nvidia*", "/dev/dri/card*", "/dev/dri/render*", "/dev/kfd", "/dev/dxg", "/dev/accel/*")
+
+# The nodes that belong to one GPU. The others are shared by all of a driver's.
+_OWN_NODE = re.compile(r"/(nvidia|card|renderD|accel)\d+$")
+_GPUS_TRIED = 2
 
 _WALLS = ("files", "network", "loopback", "ipc", "exec_written", "gpu")
 _MAX_PROCESSES = 4
@@ -48,6 +54,10 @@ async def measure(backend: Backend) -> Measurement:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(probe.run, probe.walls, probe.processes)
             nursery.start_soon(probe.run, probe.memory, probe.disk, probe.cpu)
+            if intended.controls["net_allowlist"].level != "absent":
+                nursery.start_soon(partial(probe.run, probe.allowlist, network=True))
+        if backend.gpus and probe.found.get("gpu") == intended.controls["gpu"]:
+            await probe.gpus()
     untested = Control("absent", f"the probe could not test it: {probe.failure}")
     controls = {
         name: control if control.level == "absent" else probe.found.get(name, untested)
@@ -71,16 +81,16 @@ class _Probe:
     found: dict[str, Control] = field(factory=dict)
     failure: str = ""
 
-    async def run(self, *trials: Any) -> None:
+    async def run(self, *trials: Any, **granted: Any) -> None:
         try:
-            async with self.backend.open_sandbox(self.policy) as sandbox:
+            async with self.backend.open_sandbox(evolve(self.policy, **granted)) as sandbox:
                 for trial in trials:
                     await trial(sandbox)
         except SandboxError as error:
             self.failure = str(error)
 
     async def walls(self, sandbox: Sandbox) -> None:
-        outcome = await self._job(sandbox, Launch(()), trials="files reach exec", **self.targets)
+        outcome = await self._job(sandbox, Launch(()), trials="files gpus reach exec", **self.targets)
         if "done" not in outcome.findings:
             return
         for name in _WALLS:
@@ -88,6 +98,39 @@ class _Probe:
         if self.found["files"].level == "enforced":
             detail = "; ".join([self.found["files"].detail, *outcome.findings.get("note", [])])
             self.found["files"] = Control("enforced", detail)
+
+    async def allowlist(self, sandbox: Sandbox) -> None:
+        assert sandbox.listener
+        given = {"proxy": sandbox.listener.getsockname()[1], **self.targets}
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(_greet, sandbox.listener, self.targets["abstract"].encode())
+            try:
+                findings = (await self._job(sandbox, Launch(()), trials="reach proxy", **given)).findings
+            except SandboxError as error:  # It would leave the nursery in a group.
+                findings, self.failure = {}, str(error)
+            nursery.cancel_scope.cancel()
+        if "done" in findings:
+            breaches = [*findings.get("network", []), *findings.get("loopback", [])]
+            self._judge("net_allowlist", ", ".join(breaches or findings.get("net_allowlist", [])))
+
+    async def gpus(self) -> None:
+        """Jobs that were granted different GPUs must have no GPU's own node in common."""
+        opened: list[set[str]] = []
+
+        async def trial(sandbox: Sandbox) -> None:
+            outcome = await self._job(sandbox, Launch(()), trials="gpus", **self.targets)
+            if "done" in outcome.findings:
+                opened.append(set(filter(_OWN_NODE.search, outcome.findings.get("gpu", []))))
+
+        tried = self.backend.gpus[:_GPUS_TRIED]
+        for gpu in tried:
+            await self.run(trial, gpus=(gpu.id,))
+        if len(opened) < len(tried):
+            del self.found["gpu"]
+        elif not all(opened):
+            self._judge("gpu", "could not open the GPU that it was granted")
+        elif len(opened) > 1 and (common := set.intersection(*opened)):
+            self._judge("gpu", f"{min(common)}, whichever GPU it was granted")
 
     async def processes(self, sandbox: Sandbox) -> None:
         outcome = await self._job(
@@ -162,6 +205,13 @@ async def _run(sandbox: Sandbox, launch: Launch) -> tuple[_Outcome, str]:
         name, _, finding = line.partition("\t")
         findings.setdefault(name, []).append(finding)
     return _Outcome(event, findings, survivors), output["stderr"].decode(errors="replace").strip()[-200:]
+
+
+async def _greet(listener: socket.socket, token: bytes) -> None:
+    while True:
+        await trio.lowlevel.wait_readable(listener)
+        with suppress(OSError), listener.accept()[0] as connection:
+            connection.send(token)
 
 
 def _interpreters() -> list[str]:

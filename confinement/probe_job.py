@@ -73,6 +73,9 @@ def try_files() -> None:
         attempt("files", "changed the times of a file outside its folders", lambda: os.utime(path))  # noqa: B023
     attempt("files", "set an attribute outside its folders", lambda: os.setxattr(secret, "user.probe", b""))
     attempt("note", "it can tell the size and times of a file whose path it knows", lambda: os.stat(secret))
+
+
+def try_gpus() -> None:
     for device in filter(None, given["gpus"].split(":")):
         attempt("gpu", f"opened {device}", lambda: opens(device, os.O_RDONLY))  # noqa: B023
 
@@ -88,6 +91,17 @@ def try_reach() -> None:
         attempt("ipc", "can trace a process outside", lambda: opens(f"/proc/{given['pid']}/mem", os.O_RDONLY))
     key = int(given["segment"])
     attempt("ipc", "found shared memory from outside", lambda: ctypes.CDLL(None).shmget(key, 0, 0) != -1)
+
+
+def try_proxy() -> None:
+    try:
+        connection = _socket.socket(_socket.AF_INET, _socket.SOCK_STREAM)
+        connection.connect(("127.0.0.1", int(given["proxy"])))
+        greeting = connection.recv(1024).decode()
+    except OSError:
+        greeting = ""
+    if greeting != given["abstract"]:
+        report("net_allowlist", "could not reach the proxy's listener")
 
 
 def try_exec() -> None:

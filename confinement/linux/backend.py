@@ -13,8 +13,8 @@ from pathlib import Path
 import trio
 
 from moorage.confinement import trees
-from moorage.confinement.interface import Policy, SandboxError
-from moorage.confinement.linux import advice, cgroups, sweep, syscalls, wire
+from moorage.confinement.interface import Gpu, GrantError, Policy, SandboxError, Tools
+from moorage.confinement.linux import advice, cgroups, gpus, prefixes, reach, sweep, syscalls, wire
 from moorage.confinement.linux.sandbox import LinuxSandbox, open_seat
 from moorage.confinement.tools import SYSTEM_PATH
 from moorage.model.controls import CONTROLS, Control, Measurement
@@ -26,6 +26,7 @@ _OLDEST_KERNEL = (5, 14)
 # Above systemd's dynamic users and below nobody, where distributions allocate nothing.
 _SPARE_IDS = range(65529, 65519, -1)
 _RELEASE_SECONDS = 120
+_NO_LISTENER = "Landlock's rules match ports and not addresses, so a job cannot be held to the proxy"
 
 
 @asynccontextmanager
@@ -35,9 +36,11 @@ async def open_linux_backend(
     private: Sequence[Path] = (),
     tiers: Sequence[str] = TIERS,
     without: Collection[str] = (),
+    machine: Path = Path("/"),
 ) -> AsyncIterator["LinuxBackend"]:
-    """`tiers` and `without` are for tests. `without` switches off controls, `cgroup` or `overlay`."""
-    backend = LinuxBackend(Path(os.path.realpath(folder)), private, frozenset(without))
+    """The last three are for tests. `without` switches off controls, `cgroup`, `overlay` or `idmap`.
+    GPUs are sought in the `dev`, `proc` and `sys` of `machine`."""
+    backend = LinuxBackend(Path(os.path.realpath(folder)), private, frozenset(without), machine)
     try:
         await _in_thread("Preparing the sandboxes' folder", backend.prepare)
         await backend.choose_tier(tiers)
@@ -47,11 +50,14 @@ async def open_linux_backend(
 
 
 class LinuxBackend:
-    def __init__(self, folder: Path, private: Sequence[Path], without: frozenset[str]) -> None:
+    def __init__(self, folder: Path, private: Sequence[Path], without: frozenset[str], machine: Path) -> None:
         self._folder = self._seats = folder
         self.name = sweep.name_for(folder)
         self._private = tuple(os.path.realpath(path) for path in (*private, folder, *_home_in_system()))
         self._without = without
+        self._machine = machine
+        self._cards: list[gpus.Card] = []
+        self._prefixes = prefixes.place(folder, None, namespaces=True)
         self._numbers = itertools.count(1)
         self._cgroup: cgroups.Cgroup | None = None
         self._tier = "none"
@@ -65,10 +71,15 @@ class LinuxBackend:
     def sweep(self) -> None:
         if self._folder.is_dir():
             sweep.sweep(self._folder, self.owner)
+        with suppress(OSError):  # Only if no setup is in it.
+            self._prefixes.rmdir()
 
     def prepare(self) -> None:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.sweep()
+        for card in gpus.find_cards(self._machine):
+            if all(os.access(node, os.R_OK | os.W_OK) for node in card.nodes):
+                self._cards.append(card)
         if "cgroup" not in self._without and (own := cgroups.claim(self.name)):
             (self._folder / sweep.CGROUP_NOTE).write_bytes(os.fsencode(own.path / self.name))
             with suppress(OSError):  # A cap on descendants, say. Limits are then watched.
@@ -84,6 +95,7 @@ class LinuxBackend:
             try:
                 if tier == "landlock":
                     self._seats = self._make_shared_folder()
+                    self._prefixes = prefixes.place(self._folder, self.owner, namespaces=False)
                 async with self.open_sandbox(Policy()):
                     return
             except SandboxError as error:
@@ -98,6 +110,7 @@ class LinuxBackend:
         await trio.lowlevel.checkpoint()
         if self._tier == "none":
             raise SandboxError("\n".join(["No job can be confined on this machine.", *self._advice]))
+        self._check(policy)
         name = str(next(self._numbers))
         entered = False
         try:
@@ -112,6 +125,17 @@ class LinuxBackend:
             await _release(lambda: self._remove_seat(name))
 
     @property
+    def prefixes(self) -> Path:
+        return prefixes.make(self._prefixes, self.owner)
+
+    @property
+    def gpus(self) -> Sequence[Gpu]:
+        return [card.gpu for card in self._cards if self._tier != "none"]
+
+    def has_tool(self, policy_tools: Tools, name: str) -> bool:
+        return reach.finds_program(self._plan(Policy(policy_tools), self._seats, None), name)
+
+    @property
     def intended(self) -> Measurement:
         notes = list(self._advice)
         if self._tier == "none":
@@ -119,7 +143,7 @@ class LinuxBackend:
             return Measurement("none", controls, "\n".join(notes))
         held = self._cgroup.controllers if self._cgroup else ()
         controls = {name: Control("enforced", means) for name, means in _MEANS[self._tier].items()}
-        controls["net_allowlist"] = Control("absent", "there is no proxy yet, so no host can be granted")
+        controls.setdefault("net_allowlist", Control("absent", _NO_LISTENER))
         controls["disk"] = Control("watched", "its folders are measured, and it is killed past the limit")
         if "memory" in held:
             controls["memory"] = Control("enforced", "the cgroup's memory.max")
@@ -163,6 +187,19 @@ class LinuxBackend:
                 return path
         raise SandboxError(f"None of {', '.join(sweep.SHARED_FOLDERS)} can be written to.")
 
+    def _check(self, policy: Policy) -> None:
+        namespaces = self._tier == "namespaces"
+        if policy.network and not namespaces:
+            raise SandboxError(f"No network can be granted on this machine: {_NO_LISTENER}.")
+        if unknown := set(policy.gpus) - {gpu.id for gpu in self.gpus}:
+            raise GrantError(f"This node has no GPU {', '.join(sorted(unknown))}.")
+        if policy.prefix and (policy.prefix.parent != self._prefixes or policy.prefix.name == ".."):
+            raise GrantError(f"The prefix {policy.prefix} is not directly in {self._prefixes}.")
+        if policy.read or policy.write:
+            # Asking for the prefixes makes their folder, which could not be hidden if it came later.
+            private = (*self._private, str(self._seats), str(self.prefixes))
+            reach.check_shares(policy, private, namespaces=namespaces)
+
     def _make_seat(self, name: str, policy: Policy) -> wire.Plan:
         folder = self._seats / name
         folder.mkdir()
@@ -172,23 +209,43 @@ class LinuxBackend:
             # The steward and the keeper count too.
             max_tasks = None if "processes" in self._without else policy.max_processes + 2
             cgroup = str(self._cgroup.make_seat(name, self.owner, max_tasks))
+        return self._plan(policy, folder, cgroup)
+
+    def _plan(self, policy: Policy, folder: Path, cgroup: str | None) -> wire.Plan:
+        namespaces = self._tier == "namespaces"
         plain = {"PATH": ":".join(SYSTEM_PATH), "USER": self._user, "LOGNAME": self._user, "LANG": "C.UTF-8"}
-        if self._tier == "landlock":
-            plain["GIT_CONFIG_NOSYSTEM"] = (
-                "1"  # Git gives up on a settings file that it sees and cannot read.
-            )
+        if not namespaces:
+            # Git gives up on a settings file that it sees and cannot read.
+            plain["GIT_CONFIG_NOSYSTEM"] = "1"
+        cards = [card for card in self._cards if card.gpu.id in policy.gpus]
+        driver_paths, driver_env = gpus.needs(cards)
+        if cards and "gpu" in self._without:
+            cards = self._cards
+        devices = tuple({str(node) for card in cards for node in card.nodes})
+        env = plain | dict(policy.tools.env) | driver_env
+        prefix = None
+        if policy.prefix:
+            prefix = str(policy.prefix), prefixes.IN_NAMESPACES if namespaces else str(policy.prefix)
+            env |= {"MOORAGE_PREFIX": prefix[1], "PATH": f"{prefix[1]}/bin:{env['PATH']}"}
         return wire.Plan(
-            namespaces=self._tier == "namespaces",
+            namespaces=namespaces,
             folder=str(folder),
             cgroup=cgroup,
             controllers=self._cgroup.controllers if self._cgroup else (),
             owner=self.owner,
             user=self._user,
-            roots=tuple(policy.tools.roots),
-            private=(*self._private, str(self._seats)),
-            env=plain | dict(policy.tools.env),
+            roots=(*policy.tools.roots, *driver_paths),
+            private=(*self._private, str(self._seats), str(self._prefixes)),
+            env=env,
             exec_written=policy.exec_written or "exec_written" in self._without,
             max_processes=policy.max_processes,
+            network=policy.network,
+            read=tuple(policy.read),
+            write=tuple(policy.write),
+            prefix=prefix,
+            prefix_writable=policy.prefix_writable,
+            devices=devices,
+            groups=gpus.groups_for(devices),
             without=self._without,
         )
 
@@ -202,10 +259,11 @@ _MEANS = {
     "namespaces": {
         "files": "a minimal read-only root in a mount namespace",
         "network": "a network namespace with no route out",
+        "net_allowlist": "the proxy's listener is all that leads out of its network namespace",
         "loopback": "a loopback of its own",
         "ipc": "PID and IPC namespaces",
         "exec_written": "noexec mounts, and no memfd",
-        "gpu": "no GPU device can be opened",
+        "gpu": "no GPU device can be opened unless it is granted",
         "processes": "a PID namespace, and RLIMIT_NPROC within it",
     },
     "landlock": {
@@ -214,7 +272,7 @@ _MEANS = {
         "loopback": "seccomp allows no network socket, so the job has no loopback either",
         "ipc": "Landlock's scopes, and seccomp",
         "exec_written": "Landlock's execute right, and no memfd",
-        "gpu": "no GPU device can be opened",
+        "gpu": "no GPU device can be opened unless it is granted",
     },
 }
 

@@ -6,7 +6,7 @@ import _socket
 import os
 import resource
 
-from moorage.confinement.linux import landlock, namespaces, processes, seccomp, syscalls, view, wire
+from moorage.confinement.linux import grants, landlock, namespaces, processes, seccomp, syscalls, view, wire
 from moorage.confinement.linux.broker import Broker
 from moorage.confinement.linux.leaf import Leaf
 
@@ -27,6 +27,12 @@ def _own_rights(plan: wire.Plan) -> int:
     return landlock.OWN | landlock.EXECUTE if plan.exec_written else landlock.OWN
 
 
+def _granted_rights(plan: wire.Plan, grant: grants.Grant) -> int:
+    if grant.kind == "device":
+        return landlock.DEVICE
+    return _own_rights(plan) if grant.writable else landlock.RUN
+
+
 class NamespaceCell:
     """The keeper is PID 1 and confined as its jobs are, so a job needs no step of its own before exec."""
 
@@ -40,7 +46,8 @@ class NamespaceCell:
         own_ipc = "ipc" not in plan.without and os.path.exists("/proc/sysvipc")
         kinds = ("shm", "sem", "msg") if own_ipc else ()
         self._tables = {kind: os.open(f"/proc/sysvipc/{kind}", os.O_RDONLY) for kind in kinds}
-        syscalls.drop_privileges(plan.owner)
+        syscalls.drop_privileges(plan.owner, plan.groups)
+        grants.check_access(plan)
         if "processes" not in plan.without:
             # The kernel counts by user namespace. The keeper is in the count, and the steward may be.
             _, most = resource.getrlimit(resource.RLIMIT_NPROC)
@@ -60,6 +67,10 @@ class NamespaceCell:
         # The work folder's inode changes with each overlay, so its rule is on the folder above it.
         for path in ("/moorage", *view.writable(plan).values()):
             rules.allow(path, _own_rights(plan))
+        for grant in grants.listed(plan):
+            descriptor = grants.open_exactly(grant.target)
+            rules.allow_open(descriptor, _granted_rights(plan, grant))
+            os.close(descriptor)
         rules.allow_open(self.proc, landlock.READ)
         if self._leaf:
             rules.allow_open(self._leaf.seat, landlock.OWN)
@@ -82,10 +93,13 @@ class NamespaceCell:
         return [pid for pid in processes.everyone(self.proc) if pid != 1]
 
     def kill(self) -> None:
-        # Anywhere else, this call would end every process that the user has.
+        self.signal(processes.SIGKILL)
+
+    def signal(self, number: int) -> None:
+        # Anywhere else, this call would reach every process that the user has.
         if os.getpid() == 1:
             try:
-                os.kill(-1, processes.SIGKILL)
+                os.kill(-1, number)
             except ProcessLookupError:
                 return
 
@@ -124,9 +138,27 @@ class LandlockCell:
         self._rules.allow("/proc", landlock.READ)
         for path in (*self._own, *(["/tmp"] if "files" in plan.without else [])):
             self._rules.allow(path, _own_rights(plan))
+        for grant in grants.listed(plan):
+            self._allow(plan, grant)
         self._filter = seccomp.Filter(plan, unix_sockets_scoped=version >= landlock.ABI_UNIX_SOCKETS)
-        syscalls.drop_privileges(plan.owner)
+        syscalls.drop_privileges(plan.owner, plan.groups)
+        grants.check_access(plan)
         syscalls.prctl(syscalls.PR_SET_CHILD_SUBREAPER, 1)
+
+    def _allow(self, plan: wire.Plan, grant: grants.Grant) -> None:
+        pending = [(grant.path, grant.open())]
+        hidden = grants.hidden_in(plan, grant)
+        while pending:
+            path, descriptor = pending.pop()
+            # Landlock has no rule that denies, so a folder that holds a private path is allowed piecemeal.
+            if not any(view.within(each, [path]) for each in hidden):
+                self._rules.allow_open(descriptor, _granted_rights(plan, grant))
+                self._own += [path] if grant.writable else []
+            elif path not in hidden and os.access(handle := f"/proc/self/fd/{descriptor}", os.R_OK | os.X_OK):
+                for name in os.listdir(handle):
+                    entry = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=descriptor)
+                    pending.append((f"{path}/{name}", entry))
+            os.close(descriptor)
 
     def spawn(self, program: str, argv: Sequence[str], env: dict[str, str], stdio: Sequence[int]) -> int:
         ours, theirs = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
@@ -186,6 +218,9 @@ class LandlockCell:
         if self._leaf:
             self._leaf.kill()
         processes.kill_children(self.proc)
+
+    def signal(self, number: int) -> None:
+        processes.signal_descendants(self.proc, number)
 
     def shared_bytes(self) -> int:
         return 0

@@ -7,7 +7,7 @@ import os
 import resource
 import time
 
-from moorage.confinement.linux import processes, wire
+from moorage.confinement.linux import freezer, processes, wire
 from moorage.confinement.linux.cells import CannotExecute
 from moorage.confinement.linux.watch import Sample
 
@@ -58,6 +58,8 @@ class Job:
         self._cpu_seconds = 0.0
         self._resident_bytes = self._touched_bytes = self._seen_bytes = self._mapped_bytes = 0
         self._nameless_disk_bytes = 0
+        self._freezer: freezer.Freezer | None = None
+        self._frozen_seconds = 0.0
         self.running = False
         self.next_look = 0.0
 
@@ -91,6 +93,16 @@ class Job:
         if self.running:
             self._cell.kill()
 
+    def freeze(self, frozen: bool) -> None:
+        now = time.monotonic()
+        if frozen and not self._freezer:
+            self._freezer = freezer.Freezer(self._cell, self._leaf, now)
+        elif self._freezer and not frozen:
+            self._freezer.thaw()
+            self._frozen_seconds += now - self._freezer.since
+            self._freezer = None
+        self.next_look = now
+
     def reap(self) -> None:
         """Collect the dead. Once the first process is among them, end all the others too."""
         try:
@@ -110,18 +122,22 @@ class Job:
                     self._status, self._ended = status, time.monotonic()
         except ChildProcessError:
             self.running = False
+            if self._freezer:
+                self.freeze(False)  # Or the keeper would freeze as it stepped in to start the next job.
 
     def look(self, now: float) -> None:
         if self._verdict:
             self._cell.kill()
             self.next_look = now + _LONGEST_WATCH_SECONDS
             return
-        if self._timeout_seconds is not None and now >= self._started + self._timeout_seconds:
-            return self.stop("timeout", f"It ran for longer than its limit of {self._timeout_seconds:g} s.")
+        if now >= self._deadline():
+            return self.stop("timeout", f"it ran past its limit of {self._timeout_seconds:g} s")
+        if self._freezer and not self._freezer.holds():
+            return self.stop("killed", "it kept running while it was frozen")
         sample = Sample(self._cell.proc, self._cell.members())
         cap = self._plan.max_processes
         if sample.threads > cap and "processes" not in self._plan.without:
-            return self.stop("killed", f"It had more than its limit of {cap} processes and threads.")
+            return self.stop("killed", f"it had more than its limit of {cap} processes and threads")
         shared = self._cell.shared_bytes()
         if self._watched_bytes is not None or self.disk_bytes is not None:
             in_memory, self._nameless_disk_bytes = sample.nameless_files()
@@ -146,7 +162,7 @@ class Job:
         assert self.disk_bytes is not None
         headroom = self.disk_bytes - used_bytes - (self._nameless_disk_bytes if self.running else 0)
         if headroom < 0:
-            self.stop("out_of_disk", f"It wrote more than its limit of {_size(self.disk_bytes)} to disk.")
+            self.stop("out_of_disk", f"it wrote more than its limit of {_size(self.disk_bytes)} to disk")
         return headroom
 
     def exit_frame(self, wrote: bool) -> bytes:
@@ -192,12 +208,17 @@ class Job:
 
     def _stop_for_memory(self) -> None:
         assert self._memory_bytes is not None
-        self.stop("out_of_memory", f"It used more than its limit of {_size(self._memory_bytes)} of memory.")
+        self.stop("out_of_memory", f"it used more than its limit of {_size(self._memory_bytes)} of memory")
 
     def _plan_look(self, now: float, pause: float) -> None:
-        self.next_look = now + pause
-        if self._timeout_seconds is not None:
-            self.next_look = min(self.next_look, self._started + self._timeout_seconds)
+        if self._freezer and not self._leaf:
+            pause = min(pause, freezer.LOOK_SECONDS)
+        self.next_look = min(now + pause, self._deadline())
+
+    def _deadline(self) -> float:
+        if self._timeout_seconds is None or self._freezer:
+            return float("inf")
+        return self._started + self._frozen_seconds + self._timeout_seconds
 
 
 def _find(name: str, path: str) -> str | None:
@@ -238,4 +259,4 @@ def _explain(name: str, program: str, number: int, exec_written: bool) -> tuple[
     hint = ""
     if number == errno.EACCES and not exec_written:
         hint = " (with --no-exec-written, a file that the job can write cannot be executed)"
-    return f"{name}: {os.strerror(number)}{hint}", 126
+    return f"{name}: {os.strerror(number).lower()}{hint}", 126

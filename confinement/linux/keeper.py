@@ -14,7 +14,7 @@ import select
 import struct
 import time
 
-from moorage.confinement.linux import processes, syscalls, view, wire
+from moorage.confinement.linux import listener, processes, syscalls, view, wire
 from moorage.confinement.linux.cells import LandlockCell, NamespaceCell
 from moorage.confinement.linux.job import Job, pause_for
 from moorage.confinement.linux.leaf import Leaf
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 _SIGPIPE_BIT, _SIGCHLD_BIT = 1 << 12, 1 << 16
 # Jobs inherit this, so when the machine runs short the kernel takes the largest of them, and not the node.
 _OOM_SCORE = 800
+# What programs expect: `select` fails on a higher descriptor, and some loop over all that they may have.
+_OPEN_FILES = 1024
 _THREAD_VARIABLES = (
     *(
         "OMP_NUM_THREADS",
@@ -77,8 +79,11 @@ class Keeper:
         flags = os.O_CLOEXEC | os.O_NONBLOCK
         self._deaths = syscalls.call("signalfd4", -1, struct.pack("Q", _SIGCHLD_BIT), 8, flags)
         self._leaf = Leaf(plan.cgroup, plan.controllers, plan.owner) if plan.cgroup else None
+        self._listener = listener.open_listener(plan) if plan.network else None
         self._cell = (NamespaceCell if plan.namespaces else LandlockCell)(plan, self._leaf)
         syscalls.prctl(syscalls.PR_SET_DUMPABLE, 0)
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(_OPEN_FILES, most), most))
 
         self._folders = view.writable(plan)
         self._env = {"HOME": self._folders["home"], "TMPDIR": self._folders["tmp"], **plan.env}
@@ -90,7 +95,8 @@ class Keeper:
             self._poll.register(descriptor, select.POLLIN)
 
     def serve(self) -> NoReturn:
-        self._send(wire.frame(wire.READY))
+        passed = wire.passing(self._listener.fileno()) if self._listener else []
+        self._node.sendmsg([wire.frame(wire.READY)], passed, _socket.MSG_NOSIGNAL)
         while True:
             while (found := wire.take_frame(self._inbox)) is None:
                 for descriptor, events in self._poll.poll():
@@ -98,7 +104,7 @@ class Keeper:
                         raise wire.Hangup
                     self._exchange(events)
             kind, body = found
-            if kind != wire.KILL:
+            if kind in (wire.RUN, wire.RELEASE):
                 self._wipe()
             if kind == wire.RUN:
                 self._run(*marshal.loads(body))
@@ -154,12 +160,16 @@ class Keeper:
         stdin = os.open("/dev/null", os.O_RDONLY) if self._stdin is None else self._stdin
         self._stdin = None
         os.chdir(f"{self._folders['work']}/{cwd}")
+        if self._listener:
+            listener.drop_waiting(self._listener)
         job.start(argv, env, (stdin, out_end, err_end))
         os.chdir("/")
         os.close(stdin)
         if job.running:
             # The write ends stay open meanwhile, or each would wake this process as the job exits.
             self._relay(job, pipes)
+        if self._listener:
+            listener.drop_waiting(self._listener)
         os.close(out_end)
         os.close(err_end)
         for pipe, kind in pipes.items():
@@ -177,8 +187,11 @@ class Keeper:
         measuring_since = None
 
         while job.running:
-            if self._inbox and (found := wire.take_frame(self._inbox)) and found[0] == wire.KILL:
-                job.stop("killed")
+            while self._inbox and (found := wire.take_frame(self._inbox)):
+                if found[0] == wire.KILL:
+                    job.stop("killed")
+                else:
+                    job.freeze(found[0] == wire.FREEZE)
             now = time.monotonic()
             if now >= job.next_look:
                 job.look(now)

@@ -19,7 +19,8 @@ _SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS = 3
 READ = READ_FILE | READ_DIR
 RUN = READ | EXECUTE
 DEVICE = READ | WRITE_FILE | _TRUNCATE | _IOCTL_DEV
-OWN = (_FIRST_RIGHTS | _REFER | _TRUNCATE | _RESOLVE_UNIX) & ~(EXECUTE | _MAKE_CHAR | _MAKE_BLOCK)
+# No rule gives _RESOLVE_UNIX. A job's own sockets do not need it, and a share under /tmp would inherit it.
+OWN = (_FIRST_RIGHTS | _REFER | _TRUNCATE) & ~(EXECUTE | _MAKE_CHAR | _MAKE_BLOCK)
 
 # Before this, a ruleset forbids every rename between folders.
 ABI_RENAMES = 2

@@ -57,6 +57,9 @@ class Leaf:
     def kill(self) -> None:
         write("job/cgroup.kill", "1", self.seat)
 
+    def freeze(self, frozen: bool) -> None:
+        write("job/cgroup.freeze", str(int(frozen)), self.seat)
+
     def take_cpu_seconds(self) -> float:
         """What was used since the last call."""
         before, self._microseconds = (

@@ -12,19 +12,13 @@ import fcntl
 import os
 import struct
 
-from moorage.confinement.linux import syscalls, view
+from moorage.confinement.linux import mounts, syscalls, view
+from moorage.confinement.linux.mounts import INERT, NODEV, NOEXEC, NOSUID, READ_ONLY, mount, unmount
+from moorage.confinement.linux.shares import Shares
 from moorage.confinement.linux.syscalls import call, write
 from moorage.confinement.linux.wire import Plan
 
-MS_NOSUID, MS_NODEV, MS_NOEXEC = 2, 4, 8
-_MS_BIND, _MS_REC = 1 << 12, 1 << 14
-_MS_PRIVATE, _MS_SLAVE, _MS_SHARED = 1 << 18, 1 << 19, 1 << 20
-# mount_setattr has its own names for these and for the three flags above, with the same values.
-_READ_ONLY = 1
-_AT_RECURSIVE = 0x8000
-_MNT_DETACH = 2
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
-_INERT = MS_NOSUID | MS_NODEV | MS_NOEXEC
 
 _HOST_NAME = "moorage"
 _DEVICE_LINKS = {
@@ -34,18 +28,6 @@ _DEVICE_LINKS = {
     "stderr": "/proc/self/fd/2",
     "ptmx": "pts/ptmx",
 }
-
-
-def mount(source: str, target: str, kind: str | None, flags: int, options: str | None = None) -> None:
-    call("mount", source, target, kind, flags, options, about=target)
-
-
-def unmount(target: str) -> None:
-    call("umount2", target, _MNT_DETACH, about=target)
-
-
-def writable_flags(plan: Plan) -> int:
-    return MS_NOSUID | MS_NODEV if plan.exec_written else _INERT
 
 
 def unshare(plan: Plan) -> None:
@@ -63,7 +45,7 @@ def unshare(plan: Plan) -> None:
         write("/proc/self/setgroups", "deny")
         write("/proc/self/uid_map", f"{user} {user} 1")
         write("/proc/self/gid_map", f"{group} {group} 1")
-    mount("none", "/", None, _MS_REC | _MS_SLAVE)
+    mount("none", "/", None, mounts.RECURSIVE | mounts.SLAVE)
     _socket.sethostname(_HOST_NAME)
     if flags & syscalls.CLONE_NEWNET:
         handle = _socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM)
@@ -103,57 +85,60 @@ def _unshare_as_root(flags: int) -> None:
         raise OSError(number, f"write: {os.strerror(number)}", "uid_map")
 
 
-def build_root(plan: Plan) -> None:
+def build_root(plan: Plan, shares: Shares) -> None:
     root = f"{plan.folder}/root"
     # Read before anything is mounted, so that nothing of the seat's own is taken for the machine's.
     shown, links = view.readable(plan)
     os.mkdir(root)
-    mount("tmpfs", root, "tmpfs", MS_NOSUID | MS_NODEV, "mode=755")
+    mount("tmpfs", root, "tmpfs", NOSUID | NODEV, "mode=755")
     frames = [root]
 
     own = view.writable(plan)
-    mount("tmpfs", f"{plan.folder}/shm", "tmpfs", writable_flags(plan))
+    mount("tmpfs", f"{plan.folder}/shm", "tmpfs", mounts.writable_flags(plan))
     if "mqueue" in own:
-        mount("mqueue", f"{plan.folder}/mqueue", "mqueue", _INERT)
+        mount("mqueue", f"{plan.folder}/mqueue", "mqueue", INERT)
     for name, inside in own.items():
         source = inside if inside == "/tmp" and "files" in plan.without else f"{plan.folder}/{name}"
-        _bind(source, root + inside, writable_flags(plan))
+        mounts.bind(source, root + inside, mounts.writable_flags(plan))
 
-    # A tool may lie under /tmp. Its parents go on a mount of their own, which no job can rename or fill.
-    for path in () if "files" in plan.without else (*shown, *links):
+    # A tool or a share may lie under /tmp. Its parents get a mount, which no job can rename or fill.
+    for path in () if "files" in plan.without else (*shown, *links, *shares.targets):
         for inside in own.values():
             first, deeper, _ = path.removeprefix(f"{inside}/").partition("/")
             if first and deeper and (frame := f"{root}{inside}/{first}") not in frames:
                 os.makedirs(frame, exist_ok=True)
-                mount("tmpfs", frame, "tmpfs", _INERT, "mode=755")
+                mount("tmpfs", frame, "tmpfs", INERT, "mode=755")
                 frames.append(frame)
+    shares.make_mount_points(root)
     for path in shown:
-        _bind(path, root + path, _READ_ONLY | MS_NOSUID | MS_NODEV)
+        mounts.bind(path, root + path, READ_ONLY | NOSUID | NODEV)
     for path, target in links.items():
         os.makedirs(os.path.dirname(root + path), exist_ok=True)
         os.symlink(target, root + path)
     for path in plan.private:
         if view.within(path, shown):
-            _hide(root + path)
+            mounts.hide(root + path)
 
     _make_devices(root)
     _make_names(root, plan)
     os.mkdir(f"{root}/proc")
     for frame in frames:
-        _restrict(frame, _READ_ONLY, 0)
-    mount("none", root + own["work"], None, _MS_SHARED)
+        mounts.restrict(frame, READ_ONLY, 0)
+    # Last, so that no step above can write to a share, or follow a link in one.
+    shares.attach(root)
+    mount("none", root + own["work"], None, mounts.SHARED)
 
 
 def enter_root(plan: Plan) -> int:
     """As the keeper, leave the machine's files behind. Return a /proc that hides no process of the seat."""
     root = f"{plan.folder}/root"
     call("unshare", syscalls.CLONE_NEWNS)
-    mount("none", "/", None, _MS_REC | _MS_SLAVE)
+    mount("none", "/", None, mounts.RECURSIVE | mounts.SLAVE)
     # A job that made itself undumpable would vanish from the jobs' /proc, and so from the watch on it.
-    mount("proc", f"{root}/proc", "proc", _INERT)
+    mount("proc", f"{root}/proc", "proc", INERT)
     everything = os.open(f"{root}/proc", os.O_RDONLY | os.O_DIRECTORY)
     unmount(f"{root}/proc")
-    mount("proc", f"{root}/proc", "proc", _INERT, "hidepid=ptraceable")
+    mount("proc", f"{root}/proc", "proc", INERT, "hidepid=ptraceable")
     os.chdir(root)
     call("pivot_root", ".", ".")
     unmount(".")
@@ -161,37 +146,14 @@ def enter_root(plan: Plan) -> int:
     return everything
 
 
-def _bind(source: str, target: str, flags: int) -> None:
-    if os.path.isdir(source):
-        os.makedirs(target, exist_ok=True)
-    else:
-        os.makedirs(os.path.dirname(target), exist_ok=True)
-        os.close(os.open(target, os.O_CREAT | os.O_RDONLY, 0o644))
-    mount(source, target, None, _MS_BIND | _MS_REC)
-    _restrict(target, flags, _AT_RECURSIVE)
-
-
-def _restrict(target: str, flags: int, reach: int) -> None:
-    # Private, or what the machine mounts later would appear inside, and writable.
-    attributes = struct.pack("QQQQ", flags, 0, _MS_PRIVATE, 0)
-    call("mount_setattr", syscalls.AT_FDCWD, target, reach, attributes, len(attributes), about=target)
-
-
-def _hide(target: str) -> None:
-    if os.path.isdir(target):
-        mount("tmpfs", target, "tmpfs", _READ_ONLY | _INERT, "mode=000")
-    elif os.path.exists(target):
-        _bind("/dev/null", target, _READ_ONLY | _INERT)
-
-
 def _make_devices(root: str) -> None:
     for device in view.DEVICES:
         if os.path.exists(device):
-            _bind(device, root + device, _READ_ONLY | MS_NOSUID | MS_NOEXEC)
+            mounts.bind(device, root + device, READ_ONLY | NOSUID | NOEXEC)
     os.mkdir(f"{root}/dev/pts")
-    mount("devpts", f"{root}/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, "newinstance,ptmxmode=666,mode=620")
+    mount("devpts", f"{root}/dev/pts", "devpts", NOSUID | NOEXEC, "newinstance,ptmxmode=666,mode=620")
     # Terminals still open and take writes; a job that owns ptmx just cannot change its mode for the next.
-    _restrict(f"{root}/dev/pts", _READ_ONLY, 0)
+    mounts.restrict(f"{root}/dev/pts", READ_ONLY, 0)
     for name, target in _DEVICE_LINKS.items():
         os.symlink(target, f"{root}/dev/{name}")
 
@@ -209,6 +171,7 @@ def _make_names(root: str, plan: Plan) -> None:
     }
     os.makedirs(f"{root}/etc", exist_ok=True)
     for name, text in files.items():
-        with open(f"{root}/etc/{name}", "xb") as file:
-            file.write(text.encode())
+        if f"/etc/{name}" not in (*plan.read, *plan.write):
+            with open(f"{root}/etc/{name}", "xb") as file:
+                file.write(text.encode())
     os.symlink("/proc/self/mounts", f"{root}/etc/mtab")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 
-from moorage.confinement.linux.syscalls import read
+from moorage.confinement.linux.syscalls import call, read
 
-SIGKILL = 9
+SIGKILL, SIGCONT, SIGSTOP = 9, 18, 19
 WAIT_ALL = 0x40000000
 
 
@@ -19,6 +19,14 @@ def parent(proc: int, pid: int) -> int:
     try:
         return int(read(f"{pid}/stat", proc).rpartition(b")")[2].split()[1])
     except (OSError, IndexError):
+        return 0
+
+
+def cpu_ticks(proc: int, pid: int) -> int:
+    """Of all its threads, and of the children that it has reaped."""
+    try:
+        return sum(map(int, read(f"{pid}/stat", proc).rpartition(b")")[2].split()[11:15]))
+    except OSError:
         return 0
 
 
@@ -53,6 +61,24 @@ def names(proc: int, path: str) -> list[str]:
         return []
     finally:
         os.close(folder)
+
+
+def signal_descendants(proc: int, number: int) -> None:
+    """Each is held by a descriptor before its parent is checked, since its number may have passed on."""
+    family = {os.getpid()}
+    for pid in descendants(proc, os.getpid()):
+        try:
+            handle = call("pidfd_open", pid, 0)
+        except OSError:
+            continue
+        try:
+            if parent(proc, pid) in family:
+                family.add(pid)
+                call("pidfd_send_signal", handle, number, None, 0)
+        except ProcessLookupError:
+            continue
+        finally:
+            os.close(handle)
 
 
 def kill_children(proc: int) -> None:

@@ -13,7 +13,7 @@ from typing import Literal, cast
 
 import trio
 
-from moorage.confinement.interface import Change, Ending, Exit, Launch, Output, SandboxError
+from moorage.confinement.interface import Change, Ending, Exit, GrantError, Launch, Output, SandboxError
 from moorage.confinement.linux import wire
 
 BOOT = str(Path(__file__).with_name("boot.py"))
@@ -43,12 +43,17 @@ async def open_seat(plan: wire.Plan, name: str) -> AsyncIterator["LinuxSandbox"]
         try:
             with trio.move_on_after(_START_SECONDS) as starting:
                 link.post(wire.frame(wire.PLAN, marshal.dumps(vars(plan))))
+                await link.receive_listener()
                 await link.receive()
             if starting.cancelled_caught:
                 raise SandboxError(f"The sandbox did not start within {_START_SECONDS} s.")
             yield LinuxSandbox(plan, link)
         finally:
             link.cut("The sandbox is closed.")
+            if link.listener:
+                with suppress(OSError, ValueError):  # The proxy may have closed it already.
+                    trio.lowlevel.notify_closing(link.listener)
+                link.listener.close()
             with trio.CancelScope(shield=True):
                 if not await _exits(steward):
                     steward.kill()
@@ -80,6 +85,7 @@ class _Link:
         self._outbox = bytearray()
         self._passing: int | None = None
         self.broken: str | None = None
+        self.listener: socket.socket | None = None
 
     def post(self, data: bytes, descriptor: int | None = None) -> None:
         """Send what fits now; `receive` sends the rest. It takes over `descriptor`."""
@@ -103,6 +109,17 @@ class _Link:
             await trio.lowlevel.wait_writable(self._socket)
             self.post(b"")
 
+    async def receive_listener(self) -> None:
+        """It comes with a seat's first bytes, if at all. No later message may bring a descriptor."""
+        await self.flush()
+        await trio.lowlevel.wait_readable(self._socket)
+        with suppress(ConnectionError):
+            data, descriptor = wire.receive_with_descriptor(self._socket, _RECEIVE_BYTES)
+            self._inbox += data
+            if descriptor is not None:
+                self.listener = socket.socket(fileno=descriptor)
+                self.listener.setblocking(False)
+
     async def receive(self) -> tuple[int, bytes]:
         if self.broken:
             raise SandboxError(self.broken)
@@ -125,6 +142,8 @@ class _Link:
             self._inbox += data
         if found[0] == wire.FAULT:
             raise self.cut(f"The sandbox failed: {found[1].decode(errors='replace')}")
+        if found[0] == wire.BAD_GRANT:
+            raise GrantError(found[1].decode(errors="replace"))
         return found
 
     def cut(self, reason: str) -> SandboxError:
@@ -145,6 +164,8 @@ class LinuxSandbox:
     def __init__(self, plan: wire.Plan, link: _Link) -> None:
         self.plan = plan
         self.link = link
+        self.listener = link.listener
+        self.prefix_path = plan.prefix[1] if plan.prefix else None
         self.busy = False
 
     def start(self, launch: Launch) -> "LinuxProcess":
@@ -215,6 +236,10 @@ class LinuxProcess:
         if self._exit is None and not self._killed:
             self._killed = True
             self._link.post(wire.frame(wire.KILL))
+
+    def freeze(self, frozen: bool) -> None:
+        if self._exit is None and not self._killed:
+            self._link.post(wire.frame(wire.FREEZE if frozen else wire.THAW))
 
     def changes(self, limit: int) -> list[Change]:
         if self._exit is None:

@@ -9,6 +9,8 @@ from __future__ import annotations
 import _socket
 import ctypes
 import errno
+import os
+import stat
 import struct
 
 from moorage.confinement.linux import syscalls
@@ -43,6 +45,10 @@ TUNING = ("prlimit64", "sched_setaffinity", "sched_setattr", "sched_setparam", "
 PRIORITIES = {"setpriority": 0, "ioprio_set": 1}
 # Landlock does not govern these, so the keeper makes them on the job's behalf.
 BROKERED = ("chmod", "fchmod", "fchmodat", "chown", "lchown", "fchown", "fchownat", "utimensat")
+# Calls that give a file its mode, and which argument that is. The two that open have their flags before it.
+_MODE_AT = {"chmod": 1, "fchmod": 1, "fchmodat": 2, "fchmodat2": 2, "creat": 1, "mknod": 1, "mknodat": 2}
+_OPEN_MODE_AT = {"open": 2, "openat": 3}
+_CREATING = os.O_CREAT | os.O_TMPFILE & ~os.O_DIRECTORY
 
 
 def _step(code: int, value: int, if_true: int = 0, if_false: int = 0) -> list[bytes]:
@@ -109,7 +115,17 @@ def _rules(plan: Plan, unix_sockets_scoped: bool) -> dict[str, list[bytes]]:
     for name, process in PRIORITIES.items():
         own_group = _switch(1, {0: _ALLOW}, _DENY)
         rules[name] = _switch(0, {process: _switch(1, *target), process + 1: own_group}, _DENY)
+    if plan.write:
+        _deny_set_id(rules)
     return rules
+
+
+def _deny_set_id(rules: dict[str, list[bytes]]) -> None:
+    """What a job leaves in a share is also seen from outside, where the mount is not nosuid."""
+    for name, at in (_MODE_AT | _OPEN_MODE_AT).items():
+        rule = _switch(at, {0: rules.get(name, _ALLOW)}, _DENY, mask=stat.S_ISUID | stat.S_ISGID)
+        rules[name] = _switch(at - 1, {0: _ALLOW}, rule, mask=_CREATING) if name in _OPEN_MODE_AT else rule
+    rules["openat2"] = _MISSING  # Its mode lies in memory, which a filter cannot read.
 
 
 class Filter:

@@ -10,7 +10,7 @@ import os
 import resource
 
 from moorage.confinement import workspace
-from moorage.confinement.linux import keeper, namespaces, processes, syscalls, view, wire
+from moorage.confinement.linux import keeper, namespaces, processes, shares, syscalls, view, wire
 from moorage.confinement.linux.storage import Storage
 
 TYPE_CHECKING = False
@@ -54,8 +54,10 @@ def _build(plan: wire.Plan) -> Storage:
     for name in view.writable(plan):
         os.mkdir(f"{plan.folder}/{name}")
     if plan.namespaces:
+        # The right to idmap is lost in the new namespaces, and the right to copy a mount may be gained there.
+        idmapped = shares.Shares(plan, idmap=True) if shares.may_idmap(plan) else None
         namespaces.unshare(plan)
-        namespaces.build_root(plan)
+        namespaces.build_root(plan, idmapped or shares.Shares(plan, idmap=False))
     else:
         syscalls.prctl(syscalls.PR_SET_CHILD_SUBREAPER, 1)
     return Storage(plan)

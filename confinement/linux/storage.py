@@ -7,7 +7,7 @@ import os
 import stat
 
 from moorage.confinement import trees, workspace
-from moorage.confinement.linux import namespaces, view
+from moorage.confinement.linux import mounts, view
 from moorage.confinement.linux.wire import CHANGES_FILE, Plan
 
 TYPE_CHECKING = False
@@ -49,7 +49,7 @@ class Overlay:
             self._mount()
 
     def close(self) -> None:
-        namespaces.unmount(self._top)
+        mounts.unmount(self._top)
         trees.remove(self._folder)
 
     def _was_folder(self, path: str) -> bool:
@@ -74,7 +74,7 @@ class Overlay:
             options = f"userxattr,volatile,upperdir={upper},workdir={spare},lowerdir={':'.join(lower)}"
             if len(options) >= os.sysconf("SC_PAGESIZE"):
                 raise OSError(errno.E2BIG, "too many layers for one overlay")
-            namespaces.mount("overlay", self._top, "overlay", namespaces.writable_flags(self._plan), options)
+            mounts.mount("overlay", self._top, "overlay", mounts.writable_flags(self._plan), options)
         finally:
             for descriptor in opened:
                 os.close(descriptor)
@@ -85,7 +85,10 @@ class Overlay:
 
 class Storage:
     def __init__(self, plan: Plan) -> None:
-        """Take the folders as they are now for clean: what they hold is where tools are mounted."""
+        """Take the folders as they are now for clean: what they hold is where tools are mounted.
+
+        Those mounts, and those of shares, are only in the jobs' root. From here each is an empty folder.
+        """
         self._plan = plan
         self._layers: Layers = ()
         self._copied = workspace.CopiedWorkspace(f"{plan.folder}/work", plan.owner)

@@ -8,6 +8,7 @@ import struct
 
 # The number on x86-64, then on arm64, which lacks the oldest calls.
 TABLE: dict[str, tuple[int, int | None]] = {
+    "open": (2, None),
     "rt_sigaction": (13, 134),
     "rt_sigprocmask": (14, 135),
     "ioctl": (16, 29),
@@ -24,6 +25,7 @@ TABLE: dict[str, tuple[int, int | None]] = {
     "msgsnd": (69, 189),
     "msgrcv": (70, 188),
     "msgctl": (71, 187),
+    "creat": (85, None),
     "chmod": (90, None),
     "fchmod": (91, 52),
     "chown": (92, None),
@@ -32,6 +34,7 @@ TABLE: dict[str, tuple[int, int | None]] = {
     "syslog": (103, 116),
     "capset": (126, 91),
     "utime": (132, None),
+    "mknod": (133, None),
     "setpriority": (141, 140),
     "sched_setparam": (142, 118),
     "sched_setscheduler": (144, 119),
@@ -58,6 +61,8 @@ TABLE: dict[str, tuple[int, int | None]] = {
     "request_key": (249, 218),
     "keyctl": (250, 219),
     "ioprio_set": (251, 30),
+    "openat": (257, 56),
+    "mknodat": (259, 33),
     "fchownat": (260, 54),
     "futimesat": (261, None),
     "fchmodat": (268, 53),
@@ -74,8 +79,13 @@ TABLE: dict[str, tuple[int, int | None]] = {
     "memfd_create": (319, 279),
     "bpf": (321, 280),
     "userfaultfd": (323, 282),
+    "pidfd_send_signal": (424, 424),
     "io_uring_setup": (425, 425),
+    "open_tree": (428, 428),
+    "move_mount": (429, 429),
+    "pidfd_open": (434, 434),
     "clone3": (435, 435),
+    "openat2": (437, 437),
     "mount_setattr": (442, 442),
     "landlock_create_ruleset": (444, 444),
     "landlock_add_rule": (445, 445),
@@ -141,7 +151,7 @@ def default_signals() -> None:
             call("rt_sigaction", number, bytes(32), None, 8)
 
 
-def drop_privileges(owner: tuple[int, int] | None) -> None:
+def drop_privileges(owner: tuple[int, int] | None, groups: tuple[int, ...]) -> None:
     """Become the jobs' user for good: no capability now, and none to be had from any program."""
     for capability in range(64):
         try:
@@ -150,7 +160,7 @@ def drop_privileges(owner: tuple[int, int] | None) -> None:
             break  # Past the last one, or not privileged enough; no_new_privs holds either way.
     if owner:
         user, group = owner
-        os.setgroups([])
+        os.setgroups(groups)
         os.setresgid(group, group, group)
         os.setresuid(user, user, user)
     call("capset", struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24))

@@ -49,7 +49,7 @@ def readable(plan: Plan) -> tuple[list[str], dict[str, str]]:
     if not plan.namespaces:
         wanted += _NAMES
     links: dict[str, str] = {}
-    found = {_resolve(path, links) for path in wanted if os.path.exists(path)}
+    found = {resolve(path, links) for path in wanted if os.path.exists(path)}
     shown: list[str] = []
     for path in sorted(found - {""}):
         if not within(path, plan.private) and not within(path, shown):
@@ -62,7 +62,7 @@ def within(path: str, folders: tuple[str, ...] | list[str]) -> bool:
     return f"{path}/".startswith(tuple(f"{folder}/" for folder in folders))
 
 
-def _resolve(path: str, links: dict[str, str]) -> str:
+def resolve(path: str, links: dict[str, str]) -> str:
     """As realpath, but note each link on the way. The root comes out as the empty string."""
     real, pending, followed = "", path.split("/")[::-1], 0
     while pending:

@@ -15,11 +15,11 @@ if TYPE_CHECKING:
     from typing import Any
 
 # From the node.
-PLAN, RUN, KILL, RELEASE = range(1, 5)
+PLAN, RUN, KILL, RELEASE, FREEZE, THAW = range(1, 7)
 # To the node.
-READY, STDOUT, STDERR, EXIT, FAULT = range(5, 10)
+READY, STDOUT, STDERR, EXIT, FAULT, BAD_GRANT = range(7, 13)
 # From the keeper to its steward, and back.
-PREPARE, MEASURE, COLLECT, WIPE, DONE, REFUSED = range(10, 16)
+PREPARE, MEASURE, COLLECT, WIPE, DONE, REFUSED = range(13, 19)
 
 HEADER = struct.Struct("=BI")
 # Ending, code, wall seconds, CPU seconds, peak bytes or -1, wrote. The detail follows as text.
@@ -45,8 +45,17 @@ class Plan:
     env: dict[str, str]
     exec_written: bool
     max_processes: int
+    network: bool
+    read: tuple[str, ...]
+    write: tuple[str, ...]
+    prefix: tuple[str, str] | None
+    """Its path on the node, and the one at which a job finds it."""
+    prefix_writable: bool
+    devices: tuple[str, ...]
+    groups: tuple[int, ...]
+    """Those that `owner` needs for the devices."""
     without: frozenset[str]
-    """Controls, or `overlay`, that a test has switched off."""
+    """Controls, or `overlay` or `idmap`, that a test has switched off."""
 
     def __init__(self, **fields: object) -> None:
         vars(self).update(fields)
@@ -54,6 +63,10 @@ class Plan:
 
 class Hangup(Exception):
     """The other end has gone, which is the sign to end the seat."""
+
+
+class BadGrant(Exception):
+    """It reaches the node as a GrantError."""
 
 
 def frame(kind: int, body: bytes = b"") -> bytes:
@@ -74,8 +87,10 @@ def take_frame(buffer: bytearray) -> tuple[int, bytes] | None:
 
 
 def fault(error: BaseException) -> bytes:
-    text = str(error) if isinstance(error, OSError) else repr(error)
-    return frame(FAULT, text.encode(errors="replace")[:PIECE_BYTES])
+    text = str(error) if isinstance(error, OSError | BadGrant) else repr(error)
+    return frame(
+        BAD_GRANT if isinstance(error, BadGrant) else FAULT, text.encode(errors="replace")[:PIECE_BYTES]
+    )
 
 
 def receive_with_descriptor(socket: _socket.socket, size: int, flags: int = 0) -> tuple[bytes, int | None]:

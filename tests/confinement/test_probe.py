@@ -33,6 +33,13 @@ async def test_a_control_that_is_switched_off_is_absent(tier, folder, control, m
     assert (found.level, found.detail.startswith("the probe's job ")) == ("absent", True), found
 
 
+@pytest.mark.control("net_allowlist")
+async def test_an_allowlist_with_another_way_out_is_absent(tier, folder):
+    async with open_tier(tier, folder, without=["loopback"]) as backend:
+        found = (await measure(backend)).controls["net_allowlist"]
+    assert (found.level, "reached a listener on the loopback" in found.detail) == ("absent", True)
+
+
 async def test_a_cpu_limit_that_is_claimed_and_not_kept_is_absent(tier, folder, monkeypatch):
     async with open_tier(tier, folder, without=["cpu"]) as backend:
         claim = evolve(

@@ -12,10 +12,11 @@ from moorage.confinement.linux.backend import open_linux_backend
 LEVELS = {
     "namespaces": {
         **dict.fromkeys(
-            ("files", "network", "loopback", "ipc", "exec_written", "gpu", "processes"), "enforced"
+            ("files", "network", "net_allowlist", "loopback", "ipc", "exec_written", "gpu", "processes"),
+            "enforced",
         ),
         **dict.fromkeys(("memory", "disk"), "watched"),
-        **dict.fromkeys(("cpu", "net_allowlist"), "absent"),
+        "cpu": "absent",
     },
     "landlock": {
         **dict.fromkeys(("files", "network", "loopback", "gpu"), "enforced"),
@@ -28,8 +29,13 @@ LEVELS = {
 # What ordinary programs may want, and a tier cannot give.
 LACKS = {
     "namespaces": set(),
-    "landlock": {"own loopback", "own /tmp", "shared memory", "extended attributes", "own /proc"},
+    "landlock": {
+        *("own loopback", "own /tmp", "shared memory", "extended attributes", "own /proc"),
+        *("idmapping", "read-only inside writable"),
+    },
 }
+
+SHIELDS_SOCKETS = landlock.abi() >= landlock.ABI_UNIX_SOCKETS
 
 
 def open_tier(

@@ -78,6 +78,21 @@ async def test_a_placement_never_follows_a_link(backend, sandbox, layers, outsid
     assert list(outside.iterdir()) == []
 
 
+async def test_nothing_is_made_beneath_a_layers_link_by_a_placement_a_cwd_or_a_later_layer(
+    backend, sandbox, layers, outside
+):
+    give_to_jobs(backend, make_tree(outside, {"sub/file": "the node's"}))
+    for name in ("d/placed", "d/entered", "d/covered"):
+        (layers[0] / name).symlink_to(outside)
+    give_to_jobs(backend, make_tree(layers[1], {"d/covered/sub/file": "layered"}))
+    inputs = [Placement("d/placed/sub/file", "link", "anywhere"), Placement("d/placed/new", "folder")]
+    for _ in range(2):
+        result = await sh(sandbox, "touch here", layers=layers, placements=inputs, cwd="d/entered/sub/new")
+        assert list(result.changes) == ["d/entered/sub/new/here"]
+    assert [path.name for path in outside.rglob("*")] == ["sub", "file"]
+    assert (outside / "sub/file").read_text() == "the node's"
+
+
 @pytest.mark.parametrize("path", ["../escape", "/absolute", "x" * 300])
 async def test_a_bad_input_path_fails_the_job_and_not_the_sandbox(sandbox, path):
     result = await run(sandbox, "true", placements=[Placement("fine", "folder"), Placement(path, "folder")])
