@@ -261,13 +261,17 @@ class Keeper:
             self._dirty = False
             self._stamps = self._read_stamps()
 
-    def _read_stamps(self) -> list[int]:
-        """The ctime of each writable folder, the work folder first. No job can set one back."""
-        return [os.stat(path).st_ctime_ns for path in self._folders.values()]
+    def _read_stamps(self) -> list[tuple[int, ...]]:
+        """The ctime of each writable folder, the work folder first. No job can set one back.
+
+        The message queues' folder counts only whole seconds, so there it is the other fields that tell.
+        """
+        statuses = map(os.stat, self._folders.values())
+        return [(each.st_ctime_ns, each.st_mtime_ns, each.st_size, each.st_mode) for each in statuses]
 
     def _stamps_are_settled(self) -> bool:
-        tick = _FINE_TICK_NS if self._stamps[0] % 10**9 else _COARSE_TICK_NS
-        return time.time_ns() - max(self._stamps) > tick
+        tick = _FINE_TICK_NS if self._stamps[0][0] % 10**9 else _COARSE_TICK_NS
+        return time.time_ns() - max(self._stamps)[0] > tick
 
     def _layers_are_copied(self) -> bool:
         return os.stat(self._folders["work"]).st_dev == os.stat(self._folders["home"]).st_dev

@@ -58,8 +58,9 @@ async def test_the_next_job_finds_no_ipc_object(sandbox):
         found.append(ctypes.CDLL("librt.so.1").mq_open(b"/left", os.O_CREAT if make else 0, 0o600, None))
         print([each != -1 for each in found])
     """
-    assert (await python(sandbox, code, "make")).output == str([True] * 4)
-    assert (await python(sandbox, code, "find")).output == str([False] * 4)
+    for _ in range(4):  # A sandbox that is no longer new wipes only what it sees has changed.
+        assert (await python(sandbox, code, "make")).output == str([True] * 4)
+        assert (await python(sandbox, code, "find")).output == str([False] * 4)
 
 
 async def test_a_job_has_no_keyring_to_leave_a_key_in(sandbox):
