@@ -39,14 +39,16 @@ class Shares:
         hidden, pinned = set(), set()
         for grant, tree in self._trees:
             _attach(tree, root, grant.target)
-            for path in grants.hidden_in(self._plan, grant):
+            private = grants.hidden_in(self._plan, grant)
+            for path in private:
                 if os.path.lexists(root + path):
                     hidden.add(path)
                 elif grant.writable:
                     raise BadGrant(f"{grant.path} cannot be written to: a job could make {path} in it.")
-                while grant.writable and (path := os.path.dirname(path)) != grant.path:
+            for path in (*private, *self._plan.read) if grant.writable else ():
+                while (path := os.path.dirname(path)).startswith(f"{grant.path}/"):
                     pinned.add(path)
-        # A mount point cannot be renamed. Moved with its parent, a private path would show in the next seat.
+        # A mount point cannot be renamed. Moved with its parent, a path would lie bare in the next seat.
         for path in sorted(pinned):
             _attach(_clone(grants.open_exactly(path, root)), root, path)
         for path in sorted(hidden):

@@ -20,10 +20,7 @@ from tests.confinement.tiers import open_tier
 
 CHECKOUT = Path(__file__).parents[2]
 ORDINARY_USER = 64321
-DEPEND_ON_THE_USER = (
-    "test_walls or locked_tree or deeper or chmod or unlisted or than_its_cap or table_says or denied "
-    "or die_with_the_node or overlay_works"
-)
+DEPEND_ON_THE_USER = "locked_tree or chmod or unlisted or than_its_cap or table_says or denied or beside_it"
 
 # It denies user namespaces from inside one of its own, which changes nothing for the machine.
 DENIED_NODE = """

@@ -140,6 +140,7 @@ async def test_a_timeout_strikes_while_nobody_reads(sandbox):
     assert 0.5 <= ending.wall_seconds < 10
 
 
+@pytest.mark.slow
 async def test_a_gigabyte_with_no_newline_takes_no_memory_and_can_still_be_killed(sandbox):
     def resident():
         return sum(each.memory_info().rss for each in (psutil.Process(), *family))

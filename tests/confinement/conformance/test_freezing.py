@@ -72,13 +72,17 @@ async def test_a_freeze_that_comes_too_late_spoils_neither_the_changes_nor_the_n
 async def test_with_no_cgroup_a_job_that_keeps_waking_itself_is_killed(tier, folder):
     code = """
         import ctypes, signal, struct
-        libc, timer = ctypes.CDLL("librt.so.1"), ctypes.c_void_p()
+        libc, timers = ctypes.CDLL("librt.so.1"), [ctypes.c_void_p() for _ in range(8)]
         signal.signal(signal.SIGCONT, lambda *_: None)
-        libc.timer_create(1, struct.pack("Pii48x", 0, signal.SIGCONT, 0), ctypes.byref(timer))
-        libc.timer_settime(timer, 0, struct.pack("4l", 0, 10**7, 0, 10**7), None)
-        print()
+        for timer in timers:
+            libc.timer_create(1, struct.pack("Pii48x", 0, signal.SIGCONT, 0), ctypes.byref(timer))
         while True:
-            pass
+            # SIGSTOP discards a SIGCONT that is pending, so there are several, and each is set again.
+            for number, timer in enumerate(timers, 1):
+                libc.timer_settime(timer, 0, struct.pack("4l", 0, 0, 0, number * 10**7), None)
+            if not sys.stdout.closed:
+                print()
+                sys.stdout.close()
     """
     async with (
         open_tier(tier, folder, without=["cgroup"]) as backend,

@@ -64,6 +64,16 @@ async def test_shares_may_lie_inside_each_other(backend, data):
     assert result.output == "refused"
 
 
+@pytest.mark.wants("read-only inside writable")
+async def test_a_read_only_share_cannot_be_moved_to_where_the_next_sandbox_would_write(backend, data):
+    give_to_jobs(backend, make_tree(data, {"in/raw/a": ""}))
+    async with backend.open_sandbox(sharing([data / "in/raw"], [data])) as sandbox:
+        result = await python(
+            sandbox, "print(refused(os.rename, *sys.argv[1:]))", data / "in", data / "moved"
+        )
+    assert result.output == "True"
+
+
 @pytest.mark.parametrize("path", ["link", "link/a"])
 async def test_a_share_that_became_a_link_is_refused(backend, data, path):
     (data / "link").symlink_to("in")
