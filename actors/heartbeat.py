@@ -4,7 +4,7 @@ from typing import NoReturn, TypeVar
 
 import trio
 
-from moorage.model.messages import HEARTBEAT_SECONDS, SILENCE_SECONDS, STALL_SECONDS
+from moorage.model.messages import HEARTBEATS_PER_LEASE, SILENT_HEARTBEATS
 from moorage.runtime.link import Link, LinkError
 from moorage.runtime.mailbox import Mailbox
 
@@ -12,24 +12,25 @@ In = TypeVar("In")
 Out = TypeVar("Out")
 
 
-async def keep_sending(link: Link[In, Out], mailbox: Mailbox[Out]) -> NoReturn:
-    while True:
-        messages: list[Out] = []
-        with trio.move_on_after(HEARTBEAT_SECONDS):
-            messages = await mailbox.receive_all()
-        with trio.move_on_after(STALL_SECONDS) as stalled:
+class Pulse:
+    def __init__(self, lease_seconds: float) -> None:
+        self._beat_seconds = lease_seconds / HEARTBEATS_PER_LEASE
+
+    async def keep_sending(self, link: Link[In, Out], mailbox: Mailbox[Out]) -> NoReturn:
+        while True:
+            messages: list[Out] = []
+            with trio.move_on_after(self._beat_seconds):
+                messages = await mailbox.receive_all()
             await link.send(*messages)
-        if stalled.cancelled_caught:
-            raise LinkError(f"could not send for {STALL_SECONDS} s")
 
-
-async def listen(link: Link[In, Out]) -> list[In]:
-    """The next messages. Bytes of a large frame that is still arriving count as a sign of life."""
-    while True:
-        heard = link.connection.received_bytes
-        with trio.move_on_after(SILENCE_SECONDS):
-            if messages := await link.receive():
-                return messages
-            continue
-        if link.connection.received_bytes == heard:
-            raise LinkError(f"heard nothing for {SILENCE_SECONDS} s")
+    async def listen(self, link: Link[In, Out]) -> list[In]:
+        """The next messages. Silence is counted in beats, not by the clock, so that a stall of this very
+        process is not held against the other side. Part of a large frame is a sign of life, too."""
+        silent = 0
+        while silent < SILENT_HEARTBEATS:
+            heard = link.connection.received_bytes
+            with trio.move_on_after(self._beat_seconds):
+                if messages := await link.receive():
+                    return messages
+            silent = silent + 1 if link.connection.received_bytes == heard else 0
+        raise LinkError(f"heard nothing for {SILENT_HEARTBEATS * self._beat_seconds:.3g} s")

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from moorage.cli.flags import TIME, connect, json_flag
-from moorage.cli.terminal import plural, screen
+from moorage.cli.flags import TIME, connect, json_flag, wants_json
+from moorage.cli.terminal import ago, plural, screen
 from moorage.model.errors import MoorageError
 from moorage.model.units import format_size
 from moorage.web.client.api import Api
@@ -71,6 +71,12 @@ def status(tree: bool, as_json: bool) -> None:
     jobs = ", ".join(f"{counts[state]:,} {state}" for state in states if counts[state]) or "none"
     screen.say(f"Coordinator  {'private, ' * found['private']}pid {found['pid']}, version {found['version']}")
     screen.say(f"API          {found['api_url']}\nHome         {found['home']}\nJobs         {jobs}")
+    if not found["private"]:
+        screen.say(f"Nodes dial   {', '.join(found['addresses'])}")
+    backup = found["backup"]
+    failing = f"; the last try failed: {backup['error']}" if "error" in backup else ""
+    made = f"{ago(backup['time'])}, {backup['file']}" if backup["time"] else "never"
+    screen.say(f"Backup       {made}{failing}")
     for node in found["nodes"][:20]:
         lends = f"{node['cpus']:g} CPUs, {format_size(node['memory_bytes'])}, confinement: {node['tier']}"
         screen.say(f"Node         {node['name']}, {node['state']}, {lends}")
@@ -119,15 +125,14 @@ def ledger(context: click.Context, last: int | None, as_json: bool) -> None:
 @ledger.command()
 @click.option("--head", metavar="N:HASH", help="A head that an earlier check printed, to catch a cut tail.")
 @json_flag
-@click.pass_context
-def verify(context: click.Context, head: str | None, as_json: bool) -> int:
+def verify(head: str | None, as_json: bool) -> int:
     """Check the ledger's hash chain, and name the first entry that was altered or removed.
 
     \b
       moorage ledger verify
     """
     report = connect().get("/ledger/verify", head=head or "")
-    if as_json or (context.parent and context.parent.params["as_json"]):
+    if wants_json():
         screen.json([report])
     elif report["ok"]:
         screen.say(f"The ledger is intact: {report['entries']:,} entries. Its head is {report['head']}")

@@ -11,7 +11,7 @@ from moorage.model.errors import UsageError
 from moorage.model.settings import parse_cpus, parse_env
 from moorage.model.units import parse_duration, parse_size
 from moorage.web.client.api import Api
-from moorage.web.client.plan import Options
+from moorage.web.client.options import Options
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -57,7 +57,29 @@ job_flags = together(
         "-e", "env", metavar="NAME[=VALUE]", multiple=True, help="Set a variable, or pass yours on."
     ),
     click.option("--shell", is_flag=True, help="Run the command as a script for /bin/sh."),
+    click.option(
+        "--secret", "secrets", metavar="NAME", multiple=True, help="Set a variable to a stored secret."
+    ),
+    click.option(
+        "--setup", metavar="CMD", help="A shell command that installs into $MOORAGE_PREFIX, once per node."
+    ),
+    click.option("--setup-net", metavar="HOST", multiple=True, help="What --setup may reach."),
     resource_flags,
+    click.option(
+        "--gpus", type=click.IntRange(0), metavar="N", help="GPUs for each job, which are its alone."
+    ),
+    click.option(
+        "--allow-net", metavar="HOST[:PORT]", multiple=True, help="Also *.example.org, @pypi, or any."
+    ),
+    click.option("--allow-read", metavar="PATH", multiple=True, help="A path that the node's owner shares."),
+    click.option("--allow-write", metavar="PATH", multiple=True, help="The same, to write to."),
+    click.option(
+        "--on", metavar="NAME|KEY=VALUE", multiple=True, help="Only on this node, or with this label."
+    ),
+    click.option("--needs", metavar="TOOL", multiple=True, help="Only on nodes that have this program."),
+    click.option(
+        "--require", metavar="CONTROL", multiple=True, help="Only where `doctor` says that this is enforced."
+    ),
     click.option("--no-exec-written", is_flag=True, help="Files that the job can write cannot be executed."),
     click.option("--env", "seat", type=parsed("kind", parse_env), help="The kind of seat: host."),
     click.option(
@@ -77,6 +99,12 @@ display_flags = together(
     ),
     click.option("--tag", is_flag=True, help="Start each line of output with its item and a tab."),
 )
+
+
+def wants_json() -> bool:
+    """For a subcommand, which may be given --json before or after its name."""
+    context = click.get_current_context()
+    return any(each is not None and each.params.get("as_json") for each in (context, context.parent))
 
 
 def options_of(flags: dict[str, Any]) -> Options:

@@ -203,6 +203,7 @@ def why(target: str, as_json: bool) -> None:
         lines.append(f"Waiting for {', '.join(reply['after'])} to succeed (--after).")
     if reply["running_on"]:
         lines.append(f"Running on {', '.join(reply['running_on'])}.")
+    lines += [f"Frozen on {node['name']}: {node['reason']}." for node in reply["frozen"]]
     if reply["out_of_touch"]:
         lines.append(
             f"Held by {', '.join(reply['out_of_touch'])}, which is out of touch; it may yet come back."
@@ -214,6 +215,7 @@ def why(target: str, as_json: bool) -> None:
         ids = group["jobs"]
         more = f" and {len(ids) - 3:,} more" if len(ids) > 3 else ""
         lines.append(f"{', '.join(ids[:3])}{more} {group['state']}: {group['cause']}")
+        lines += [f"  Refused: {refusal}" for refusal in group["refusals"]]
         if group["last_line"] and not group["guess"]:
             lines.append(f"  Its last line on stderr: {one_line(group['last_line'], 300)}")
         lines += [
@@ -221,4 +223,7 @@ def why(target: str, as_json: bool) -> None:
             for label, key in (("Try", "remedy"), ("A guess", "guess"))
             if group[key]
         ]
-    screen.say("\n".join(lines) or f"{reply['id']} succeeded.")
+    lines = lines or [f"{reply['id']} succeeded."]
+    if not reply["queued"]:
+        lines += [f"The node {name} was left out: {reason}" for name, reason in reply["left_out"].items()]
+    screen.say("\n".join(lines))

@@ -8,14 +8,16 @@ from typing import NoReturn
 import click
 
 from moorage import __version__
-from moorage.cli import admin, jobs, serve, submit
+from moorage.cli import access, admin, backup, fleet, jobs, serve, submit
 from moorage.cli.terminal import screen
 from moorage.model.errors import MoorageError, UsageError
 
 _COMMANDS = [
     *(submit.run, submit.map_),
-    *(jobs.jobs, jobs.wait, jobs.logs, jobs.pull, jobs.cancel, jobs.retry, jobs.why),
-    *(admin.doctor, admin.status, admin.ledger, admin.gc, admin.down, serve.coordinator),
+    *(jobs.jobs, jobs.wait, jobs.logs, jobs.pull, jobs.cancel, jobs.retry, jobs.why, fleet.top),
+    *(admin.doctor, admin.status, admin.ledger, admin.gc, admin.down),
+    *(serve.coordinator, fleet.join_code, serve.node, fleet.nodes),
+    *(access.secret, access.token, backup.backup, backup.restore),
 ]
 
 

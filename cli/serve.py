@@ -1,22 +1,61 @@
 """The commands that run a daemon. They import the daemon only when it is wanted."""
 
+from collections.abc import Callable
 from typing import Any
 
 import click
 
+from moorage.cli.flags import CPUS, SIZE, parsed, together
+from moorage.model.addresses import split_address
+from moorage.model.errors import MoorageError, UsageError
+from moorage.model.settings import Settings, parse_label, parse_name
 from moorage.web.client.home import Home
 
 _PORT = click.IntRange(0, 65535)
+_SHARE = click.Path(exists=True, resolve_path=True)
+
+
+def _many(*names: str, **settings: Any) -> Callable[[Any], Any]:
+    return click.option(*names, multiple=True, **settings)
+
+
+def _address(text: str) -> str:
+    split_address(text)
+    return text
+
+
+_node_flags = together(
+    click.option(
+        "--name", type=parsed("name", parse_name), help="The node's name. The default is the machine's."
+    ),
+    click.option("--cpus", type=CPUS, help="Lend at most so many CPUs."),
+    click.option("--memory", type=SIZE, help="Lend at most so much memory."),
+    _many("--label", type=parsed("key=value", parse_label), help="For --on KEY=VALUE."),
+    _many("--share-read", type=_SHARE, help="A path that jobs may be granted, with --allow-read."),
+    _many("--share-write", type=_SHARE, help="A path that jobs may be granted, with --allow-write."),
+    _many("--share-net", metavar="HOST:PORT", help="A private address that jobs may be granted."),
+)
+
+
+def _settings(home: Home, flags: dict[str, Any]) -> Settings:
+    """Flags replace the single values of config.toml, and add to its lists."""
+    from moorage.model.network import parse_shares
+
+    found = home.settings()
+    return found._replace(
+        node_name=flags["name"] or found.node_name,
+        node_cpus=flags["cpus"] or found.node_cpus,
+        node_memory=flags["memory"] or found.node_memory,
+        node_labels=found.node_labels + flags["label"],
+        node_share_read=found.node_share_read + flags["share_read"],
+        node_share_write=found.node_share_write + flags["share_write"],
+        node_share_net=found.node_share_net + parse_shares(flags["share_net"]),
+    )
 
 
 @click.command()
 @click.option(
-    "--listen",
-    "listen_on",
-    metavar="HOST:PORT",
-    default="0.0.0.0:7443",
-    show_default=True,
-    help="Where nodes dial in.",
+    "--listen", metavar="HOST:PORT", default="0.0.0.0:7443", show_default=True, help="Where nodes dial in."
 )
 @click.option(
     "--api-port",
@@ -26,7 +65,20 @@ _PORT = click.IntRange(0, 65535)
     show_default=True,
     help="On loopback; 0 picks one.",
 )
-@click.option("--with-node", is_flag=True, help="Run jobs on this machine too.")
+@click.option("--console-port", "--frames-port", type=_PORT, expose_value=False, hidden=True)
+@_many(
+    "--advertise",
+    type=parsed("address", _address),
+    help="Where nodes can reach it, if not at its own addresses.",
+)
+@click.option("--no-announce", is_flag=True, help="Do not announce it on the local network by mDNS.")
+@click.option(
+    "--remote-api", is_flag=True, help="Let the CLI on other machines use the nodes' port, with a token."
+)
+@click.option(
+    "--with-node", is_flag=True, help="Run jobs on this machine too. The flags below are that node's."
+)
+@_node_flags
 @click.option("--private", is_flag=True, hidden=True)
 def coordinator(private: bool, **flags: Any) -> None:
     """Run this home's coordinator in the foreground, taking over from a private one.
@@ -34,9 +86,39 @@ def coordinator(private: bool, **flags: Any) -> None:
     \b
       moorage coordinator --with-node
     """
-    from moorage.cli import daemon
+    from moorage.cli import coordinator_process
 
+    home = Home()
     if private:
-        daemon.run_private(Home())
+        coordinator_process.run_private(home)
     else:
-        daemon.run_coordinator(Home(), **flags)
+        coordinator_process.run_public(home, _settings(home, flags), flags)
+
+
+@click.command()
+@click.option(
+    "--join", "code", metavar="CODE", help="From `moorage join-code`. It is needed only the first time."
+)
+@click.option(
+    "--join-file", type=click.File("rb"), help="A file that holds the code, which keeps it out of `ps`."
+)
+@_many("--coordinator", "addresses", type=parsed("address", _address), help="Try this address first.")
+@_node_flags
+def node(code: str | None, join_file: Any, addresses: tuple[str, ...], **flags: Any) -> None:
+    """Lend this machine to a fleet, in the foreground.
+
+    \b
+      moorage node --join CODE --cpus 4 --memory 8G
+    """
+    from moorage.cli import node_process
+    from moorage.runtime.joincode import JoinCode
+
+    if code is not None and join_file is not None:
+        raise UsageError("give --join or --join-file, not both")
+    text = join_file.read(4096).decode(errors="replace") if join_file else code
+    try:
+        decoded = None if text is None else JoinCode.decode(text)
+    except ValueError as error:
+        raise MoorageError(str(error)) from None
+    home = Home()
+    node_process.run(home, _settings(home, flags), decoded, addresses)

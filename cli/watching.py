@@ -109,7 +109,7 @@ def watch(
     tag = bool(flags.get("tag") or origin.get("tag"))
     progress, began = _Progress(), time.monotonic()
     states: Counter[str] = Counter()
-    barren = []
+    barren, refused = [], set[str]()
     try:
         for page in batches.pages(api, target, after):
             batches.bring_back(delivery, origin, page["results"], late=late)
@@ -118,6 +118,10 @@ def watch(
                 screen.json(json_of(api, row) for row in rows)
             for row in rows:
                 states[row["state"]] += 1
+                for refusal in row["refusals"]:
+                    if refusal not in refused and len(refused) < NAMED_FAILURES:
+                        refused.add(refusal)
+                        screen.note(f"job {row['id']}: {refusal}")
                 if not flags.get("as_json") and ("stdout" in row or "stderr" in row):
                     print_output(api, row, tag=tag)
                 if row["state"] in ("failed", "lost") and states["failed"] + states["lost"] <= NAMED_FAILURES:

@@ -9,8 +9,21 @@ from collections.abc import Iterable
 from attrs import define, field
 
 from moorage.model.jobs import Job, Outcome, Spec
-from moorage.model.messages import Assign, Finished, FromNode, Offer, ReadOutput, Returned, Started
-from moorage.model.placement import Load
+from moorage.model.messages import (
+    MODES,
+    PROTOCOL,
+    Assign,
+    Finished,
+    FromNode,
+    Hello,
+    Mode,
+    Offer,
+    ReadOutput,
+    Returned,
+    Stance,
+    Started,
+)
+from moorage.model.placement import Load, misfit
 
 HOLD_SECONDS = 0.05
 """How long news may wait for company while there is work queued, so that one commit covers much."""
@@ -27,41 +40,58 @@ class Attempt:
     spec: Spec
     job: Job
     received: float
+    round: int = 1
+    secrets: dict[str, str] = field(factory=dict, repr=False)
+    gpus: tuple[int, ...] = ()
+    """Which of the node's are its own, once it has started."""
     readers: list[ReadOutput] = field(factory=list)
     """Who waits for its next output."""
 
 
 class Backlog:
-    def __init__(self, offer: Offer) -> None:
+    def __init__(self, offer: Offer, instance: str) -> None:
         self.offer = offer
         self.queue: list[Attempt] = []
         self.running: dict[str, Attempt] = {}
         self.finishing: set[str] = set()
         """Ended, with files still on their way to the coordinator."""
         self.unacknowledged: dict[str, Finished] = {}
+        self.stance = Stance()
+        self.order: Mode = "run"
+        self._instance = instance
+        self._hellos = 0
         self._load = Load()
         self._results: list[FromNode] = []
         self._started: dict[str, None] = {}
         self._news_since: float | None = None
 
-    def holding(self) -> tuple[str, ...]:
-        return (*(a.id for a in self.queue), *self.running, *self.finishing, *self.unacknowledged)
+    @property
+    def mode(self) -> Mode:
+        return max(self.order, self.stance.mode, key=MODES.index)
 
     def find(self, attempt: str) -> Attempt | None:
         return self.running.get(attempt) or next((a for a in self.queue if a.id == attempt), None)
 
-    def reconnected(self, now: float) -> None:
-        """Whatever was said on the last connection may not have arrived."""
+    def hello(self, now: float, wall_time: float) -> Hello:
+        """For a new connection. What was said on the last one may not have arrived, so it is news again."""
         self._results = list(self.unacknowledged.values())
         self._started = dict.fromkeys(self.running)
         self._news_since = now - HOLD_SECONDS
+        self._hellos += 1
+        holding = (*(a.id for a in self.queue), *self.running, *self.finishing, *self.unacknowledged)
+        return Hello(PROTOCOL, self._instance, self.offer, holding, self._hellos, self.stance, wall_time)
 
     def assign(self, message: Assign, now: float) -> None:
+        batch, user, spec = message.batch, message.user, message.spec
+        objection = misfit(spec.needs, self.offer)
         for each in message.jobs:
-            attempt = Attempt(
-                each.attempt, message.batch, each.index, message.user, message.spec, each.job, now
-            )
-            insort(self.queue, attempt, key=lambda a: -a.spec.priority)
+            if objection:
+                self.finishing.add(each.attempt)
+                self.finish(each.attempt, Outcome("unfit", detail=objection), now)
+            else:
+                given = Attempt(each.attempt, batch, each.index, user, spec, each.job, now, message.round)
+                given.secrets = message.secrets
+                insort(self.queue, given, key=lambda a: -a.spec.priority)
 
     def cancel(self, attempts: Iterable[str]) -> list[Attempt]:
         """Forget those that are queued, and return those that must be killed."""
@@ -72,7 +102,12 @@ class Backlog:
     def start_next(self, now: float) -> Attempt | None:
         if not self.queue or self._load.shortage(self.queue[0].spec.needs, self.offer):
             return None
+        if self.mode != "run":
+            return None
         attempt = self.queue.pop(0)
+        if wanted := attempt.spec.needs.gpus:
+            taken = {gpu for other in self.running.values() for gpu in other.gpus}
+            attempt.gpus = tuple(gpu for gpu in range(len(self.offer.gpus)) if gpu not in taken)[:wanted]
         self.running[attempt.id] = attempt
         self._load.add(attempt.spec.needs, 1)
         self._started[attempt.id] = None
@@ -111,6 +146,7 @@ class Backlog:
 
     def news(self, now: float, *, everything: bool = False) -> list[FromNode]:
         """What to tell the coordinator now."""
+        everything = everything or (bool(self.queue) and self.mode != "run")
         running_low = bool(self._results) and len(self.queue) <= len(self._results)
         if not (everything or running_low or now >= self.deadline()):
             return []

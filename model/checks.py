@@ -9,7 +9,8 @@ from moorage.model.errors import UsageError
 from moorage.model.files import check_entries, is_digest, is_inside
 from moorage.model.globs import check_output
 from moorage.model.jobs import INLINE_LOG_BYTES, Job, Outcome, Spec
-from moorage.model.messages import Offer
+from moorage.model.messages import Hello
+from moorage.model.network import parse_grants
 from moorage.model.units import format_size
 
 _LARGEST = 1 << 62
@@ -25,6 +26,13 @@ def _check_digests(digests: Iterable[str]) -> None:
     for digest in digests:
         if not is_digest(digest):
             raise UsageError(f"{digest[:80]!r} is not a SHA-256 in lower-case hex")
+
+
+def check_secret_name(name: str) -> None:
+    if not (name.isascii() and name.isidentifier() and len(name) <= 128):
+        raise UsageError(
+            f"{name[:60]!r} cannot name a secret; it becomes a variable, so write it like API_KEY"
+        )
 
 
 def check_spec(spec: Spec) -> int:
@@ -48,7 +56,18 @@ def check_spec(spec: Spec) -> int:
         raise UsageError(f"there is no control named {unknown[0]!r}; the controls are {', '.join(CONTROLS)}")
     if spec.cwd and not is_inside(spec.cwd):
         raise UsageError(f"the folder {spec.cwd!r} leaves the job's folder")
-    _check_digests(filter(None, [spec.tree]))
+    _check_digests(spec.trees)
+    _within("--gpus", spec.needs.gpus, 0, 1024)
+    for grants in spec.net, spec.setup.net if spec.setup else ():
+        if parse_grants(grants) != grants:
+            raise UsageError(f"the network grants {grants} are not in their plain form")
+    for path in spec.needs.read + spec.needs.write:
+        if not (path == "/" or (path.startswith("/") and is_inside(path[1:]))):
+            raise UsageError(f"a granted path must be absolute and plain, and {path!r} is not")
+    for name in spec.secrets:
+        check_secret_name(name)
+    limits.argument_bytes([*spec.needs.on, *spec.needs.tools, *spec.needs.read, *spec.needs.write], "a flag")
+    limits.argument_bytes([spec.setup.command] if spec.setup else [], "--setup")
     for pattern in spec.outputs:
         check_output(pattern)
     variables = (f"{name}={value}" for env in (spec.env, spec.tool_env) for name, value in env.items())
@@ -79,7 +98,12 @@ def check_job(job: Job, index: int, words: int, room: int) -> None:
         _check_digests(job.trees)
 
 
-def check_offer(offer: Offer) -> None:
+def check_hello(hello: Hello) -> None:
+    offer = hello.offer
+    _within("a Hello's serial", hello.serial, 0, _LARGEST)
+    _within("a node's clock", hello.time, 0, _LARGEST)
+    if not (hello.instance.isascii() and len(hello.instance) <= 64 and len(hello.stance.reason) <= 200):
+        raise UsageError("a node's Hello is malformed")
     _within("a node's CPUs", offer.cpus, 0.01, 1_000_000)
     _within("a node's memory", offer.memory_bytes, 0, _LARGEST)
     _within("a node's disk", offer.disk_bytes, 0, _LARGEST)
@@ -97,5 +121,7 @@ def check_outcome(outcome: Outcome) -> None:
         raise UsageError("a result holds a number that is out of range")
     if max(len(outcome.stdout.data), len(outcome.stderr.data), len(outcome.detail)) > INLINE_LOG_BYTES:
         raise UsageError("a result holds more text than may travel inline")
+    if sum(map(len, outcome.refusals)) + len(outcome.refusals) > INLINE_LOG_BYTES:
+        raise UsageError("a result holds too many refusals")
     if not (outcome.reason.isascii() and outcome.reason.isidentifier() and len(outcome.reason) < 40):
         raise UsageError("a result's reason is malformed")

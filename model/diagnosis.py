@@ -9,15 +9,15 @@ _CLUES = [
     (
         r"Network is unreachable|name resolution|Could not resolve|Name or service not known"
         r"|EAI_AGAIN|ENOTFOUND",
-        "it tried to use the network, which a job does not have",
+        "it tried to use the network; add --allow-net HOST, and use a program that honours https_proxy",
     ),
     (
         r"Read-only file system|EROFS",
-        "it tried to write outside its own folders; write to the current folder and bring it back with -o",
+        "it tried to write outside its own folders; use the current folder and -o, or add --allow-write",
     ),
     (
         r"No module named|Cannot find module",
-        "it lacks a library or a file of yours; activate the environment that has it, or send it with -i",
+        "it lacks a library or a file of yours; install it with --setup, or send it with -i",
     ),
     (
         r"No such file or directory|ENOENT|can't open|cannot open|not found",
@@ -25,7 +25,7 @@ _CLUES = [
     ),
     (
         r"Permission denied|Operation not permitted|EACCES",
-        "the sandbox refused it something outside its own folders; send what it needs with -i",
+        "the sandbox refused it something outside its own folders; send it with -i, or add --allow-read",
     ),
     (r"MemoryError|Cannot allocate memory|bad_alloc", "it ran out of memory; raise --memory"),
     (r"No space left on device", "it ran out of disk; raise --disk, or free space on the node"),
@@ -56,7 +56,9 @@ def cause(spec: Spec, outcome: Outcome) -> tuple[str, str]:
             )
         case "cannot_execute":
             return outcome.detail, "check that it is a program, and executable (chmod +x)"
-        case "node_lost" | "node_fault":
+        case "node_memory":
+            return outcome.detail, "say what it needs with --memory, so that it goes where there is room"
+        case "node_lost" | "node_fault" | "evicted":
             return outcome.detail, "`moorage retry` runs it again"
     return outcome.detail or outcome.reason.replace("_", " "), ""
 

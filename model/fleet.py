@@ -1,27 +1,28 @@
-"""The scheduler's state and its rules: which job goes to which node, and which result counts.
+"""The scheduler's state and its rules: who holds which job, for how long, and which result counts.
 
 Nothing here waits, or reads a clock. Each method is one event. What must be stored piles up in `changes`,
 and what must be said in `outbox`; the caller commits the first before it sends the second.
-
-Work per event grows with neither the queue nor the fleet. After `place`, no batch fits any node, so a
-new fit needs a node that changed or a batch that became runnable, and only those are looked at.
 """
 
-from bisect import insort
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
-from moorage.model.jobs import Final, Needs, Outcome
-from moorage.model.lifecycle import NODE_REASONS, Tally, judge
-from moorage.model.messages import Assign, Assignment, Cancel, Hello, ToNode
-from moorage.model.placement import Batch, Lease, Node, Queued, misfit
+from moorage.model.jobs import Final, Outcome
+from moorage.model.lifecycle import NODE_REASONS, Tally, blames_the_node, judge
+from moorage.model.messages import Assign, Assignment, Cancel, Hello, Mode, Order, Stance, ToNode
+from moorage.model.placement import Batch, Lease, Node, Queued, mismatch
+from moorage.model.placer import Placer
+from moorage.model.units import format_duration
 
-GRACE_SECONDS = 60
-"""How long a node may be out of touch before its jobs run elsewhere."""
-CONTENDERS = 16
-"""How many batches with equal needs share the fleet at once. Later ones wait for these."""
-RESERVATIONS = 4
-"""How many nodes make room for a batch, even if it has only one job waiting."""
+K = TypeVar("K")
+
+BENCH_FAULTS = 3
+"""After so many faults in a row a node sits out, for twice as long with each further one."""
+BENCH_SECONDS = 10
+LONGEST_BENCH_SECONDS = 600
+LEFT_OUT_SECONDS = 60
+"""How long a node stays left out of a batch before it is tried again."""
 
 
 class Leased(NamedTuple):
@@ -45,52 +46,69 @@ class Ended(NamedTuple):
     tally: Tally
 
 
-Change = Leased | Began | Released | Ended
+class LeftOut(NamedTuple):
+    lease: Lease
+    reason: str
 
 
-def _rank(batch: Batch) -> tuple[int, int]:
-    return -batch.spec.priority, batch.number
+class Benched(NamedTuple):
+    lease: Lease
+
+
+Change = Leased | Began | Released | Ended | LeftOut | Benched
 
 
 class Fleet:
-    def __init__(self, epoch: str, read_queue: Callable[[Batch], Sequence[Queued]]) -> None:
+    def __init__(
+        self,
+        epoch: str,
+        read_queue: Callable[[Batch], Sequence[Queued]],
+        lease_seconds: float,
+        *,
+        closed: bool,
+    ) -> None:
         """`epoch` starts every attempt's id, and must never have been used before. `read_queue` gives the
-        batch's next unfinished jobs beyond its cursor."""
+        batch's next unfinished jobs beyond its cursor. No other node can ever join a `closed` fleet, so
+        there it is no use to wait for one."""
         self.nodes: dict[str, Node] = {}
         self.batches: dict[int, Batch] = {}
         self.leases: dict[str, Lease] = {}
         self.changes: list[Change] = []
         self.outbox: list[tuple[str, ToNode]] = []
+        self.closed = closed
         self._epoch = epoch
         self._read_queue = read_queue
-        self._ordinal = 0
-        self._lanes: dict[Needs, list[Batch]] = {}
-        self._listed: dict[Batch, Needs] = {}
-        self._fresh: list[Batch] = []
-        self._changed: dict[Node, None] = {}
-        self._roomy: dict[Node, None] = {}
-        self._deadlines: dict[Node, float] = {}
-        """For offline nodes that hold leases, soonest first."""
+        self._lease_seconds = lease_seconds
+        self._placer = Placer(self._grant)
+        self._given: dict[tuple[Node, Batch], list[Assignment]] = {}
+        # Times at which something ends. The first two are soonest first.
+        self._absences: dict[Node, float] = {}
+        self._exclusions: dict[tuple[Batch, Node], float] = {}
+        self._benchings: dict[Node, float] = {}
 
     # What the record held at start
 
-    def recall_lease(self, attempt: str, batch: Batch, queued: Queued, node: Node, now: float) -> None:
-        """The lease's clock starts afresh, however long the coordinator was down."""
+    def recall_node(self, node: Node, now: float) -> None:
+        """Its lease clock starts afresh, however long the coordinator was down."""
+        self.nodes[node.name] = node
+        self._expect(node, now)
+
+    def recall_lease(self, attempt: str, batch: Batch, queued: Queued, node: Node) -> None:
         self._hold(Lease(attempt, 0, batch, queued, node, batch.spec.needs))
-        self._deadlines.setdefault(node, now + GRACE_SECONDS)
 
     # Batches
 
     def put_batch(self, batch: Batch) -> None:
         """Add a batch, or take note that the record changed its spec or its queue."""
-        self._unlist(batch)
+        self._placer.unlist(batch)
         batch.window.clear()
+        batch.left_out.clear()
         batch.cursor = 0
         self.batches[batch.number] = batch
         self._review(batch)
 
-    def revoke(self, leases: Iterable[Lease]) -> None:
-        """Fence attempts whose jobs the record has just ended."""
+    def fence(self, leases: Iterable[Lease]) -> None:
+        """Withdraw attempts whose jobs the record has just ended."""
         by_node: dict[str, list[str]] = {}
         for lease in list(leases):
             self._drop(lease)
@@ -98,26 +116,9 @@ class Fleet:
         self.outbox += [(name, Cancel(tuple(attempts))) for name, attempts in by_node.items()]
 
     def _review(self, batch: Batch) -> None:
-        if not batch.runnable:
-            self._unlist(batch)
-            if not batch.unfinished:
-                self.batches.pop(batch.number, None)
-        elif batch not in self._listed:
-            self._listed[batch] = needs = batch.spec.needs
-            insort(self._lanes.setdefault(needs, []), batch, key=_rank)
-            self._fresh.append(batch)
-
-    def _unlist(self, batch: Batch) -> None:
-        if (needs := self._listed.pop(batch, None)) is None:
-            return
-        lane = self._lanes[needs]
-        lane.remove(batch)
-        if not lane:
-            del self._lanes[needs]
-        if batch.reserved:
-            for node in [node for node in self._roomy if node.reserved_for is batch]:
-                node.reserve(None)
-                self._changed[node] = None
+        self._placer.batch_changed(batch)
+        if not batch.unfinished:
+            self.batches.pop(batch.number, None)
 
     # Nodes
 
@@ -131,37 +132,73 @@ class Fleet:
                 self._end(lease, Outcome("node_lost", detail=f"the node {name} restarted"))
         if fenced := tuple(attempt for attempt in hello.holding if attempt not in node.leases):
             self.outbox.append((name, Cancel(fenced)))
-        node.instance, node.offer, node.online = hello.instance, hello.offer, True
-        self._deadlines.pop(node, None)
-        self._changed[node] = None
+        if node.instance != hello.instance:  # Whoever restarted it may have mended it.
+            node.faults, node.benched = 0, ""
+            for batch in [batch for batch, excluded in self._exclusions if excluded is node]:
+                batch.left_out.pop(name, None)
+        node.instance, node.serial, node.offer = hello.instance, hello.serial, hello.offer
+        node.online, node.expected, node.stance = True, False, hello.stance
+        self._absences.pop(node, None)
+        self.order(name, node.order)
 
     def node_down(self, name: str, now: float) -> None:
-        node = self.nodes[name]
-        node.online = False
-        node.reserve(None)
-        self._roomy.pop(node, None)
-        if node.leases:
-            self._deadlines.setdefault(node, now + GRACE_SECONDS)
+        if (node := self.nodes[name]).online:
+            node.online = False
+            self._placer.node_changed(node)
+            self._expect(node, now)
 
-    def node_left(self, name: str, now: float) -> None:
-        """It stopped on purpose, which says nothing against its jobs."""
-        for lease in list(self.nodes[name].leases.values()):
+    def node_gone(self, name: str, detail: str) -> None:
+        """It was stopped or revoked, which says nothing against its jobs."""
+        node = self.nodes[name]
+        node.online = node.expected = False
+        self._absences.pop(node, None)
+        self._placer.node_changed(node)
+        for lease in list(node.leases.values()):
             if lease.batch.spec.at_most_once:
-                self._end(lease, Outcome("node_lost", detail=f"the node {name} was stopped"))
+                self._end(lease, Outcome("node_lost", detail=detail))
             else:
                 self._release(lease)
-        self.node_down(name, now)
+
+    def order(self, name: str, mode: Mode) -> None:
+        self.nodes[name].order = mode
+        self.outbox.append((name, Order(mode)))
+        self._placer.node_changed(self.nodes[name])
+
+    def pardon(self, name: str) -> None:
+        self.nodes[name].faults, self.nodes[name].benched = 0, ""
+        self._placer.node_changed(self.nodes[name])
+
+    def stance(self, name: str, stance: Stance) -> None:
+        self.nodes[name].stance = Stance(stance.mode, stance.reason[:200])
+        self._placer.node_changed(self.nodes[name])
+
+    def _expect(self, node: Node, now: float) -> None:
+        node.expected = not node.revoked
+        self._absences[node] = now + self._lease_seconds
+
+    # Time
+
+    def next_deadline(self) -> float:
+        firsts = (next(iter(times.values()), math.inf) for times in (self._absences, self._exclusions))
+        return min(*firsts, min(self._benchings.values(), default=math.inf))
+
+    def restart_clocks(self, now: float) -> None:
+        """The coordinator itself was held up, and absent nodes could not have reached it meanwhile."""
+        self._absences = dict.fromkeys(self._absences, now + self._lease_seconds)
 
     def expire(self, now: float) -> None:
-        while (deadline := self.next_deadline()) is not None and deadline <= now:
-            node = next(iter(self._deadlines))
-            del self._deadlines[node]
-            detail = f"the node {node.name} was out of touch for {GRACE_SECONDS} s"
+        for node in _due(self._absences, now):
+            node.expected = False
+            detail = f"the node {node.name} was out of touch for {format_duration(self._lease_seconds)}"
             for lease in list(node.leases.values()):
                 self._end(lease, Outcome("node_lost", detail=detail))
-
-    def next_deadline(self) -> float | None:
-        return next(iter(self._deadlines.values()), None)
+        for batch, node in _due(self._exclusions, now):
+            batch.left_out.pop(node.name, None)
+            self._placer.node_changed(node)
+        for node in [node for node, until in self._benchings.items() if until <= now]:
+            del self._benchings[node]
+            node.benched = ""
+            self._placer.node_changed(node)
 
     # Attempts. Each event names the node that it came from, and counts only for that node's own leases.
 
@@ -169,14 +206,23 @@ class Fleet:
         held = self.nodes[name].leases
         self.changes += [Began(held[attempt]) for attempt in attempts if attempt in held]
 
-    def finished(self, name: str, attempt: str, outcome: Outcome) -> bool:
-        """Returns whether the result counted."""
-        if (lease := self.nodes[name].leases.get(attempt)) is None:
+    def finished(self, name: str, attempt: str, outcome: Outcome, now: float) -> bool:
+        """Returns whether the attempt still counted."""
+        node = self.nodes[name]
+        if (lease := node.leases.get(attempt)) is None:
             return False
+        batch = lease.batch
+        if outcome.succeeded:
+            node.faults = 0
+        elif outcome.reason == "node_fault":
+            self._fault(lease, outcome, now)
+        elif blames_the_node(batch.spec, outcome) and self._has_hope(batch, node, outcome):
+            self._leave_out(lease, outcome.detail, now)
+            return True
         if outcome.reason not in NODE_REASONS:
-            lease.batch.learn(outcome.wall_seconds)
-        if not outcome.succeeded and lease.batch.spec.max_fails:
-            lease.batch.estimate_seconds = None  # So that few more start before the limit is reached.
+            batch.learn(outcome.wall_seconds)
+        if not outcome.succeeded and batch.spec.max_fails:
+            batch.estimate_seconds = None  # So that few more start before the limit is reached.
         self._end(lease, outcome)
         return True
 
@@ -189,6 +235,39 @@ class Fleet:
                 self._release(lease)
         node.expect_nothing_soon()
 
+    def _fault(self, lease: Lease, outcome: Outcome, now: float) -> None:
+        node = lease.node
+        if node.benched or self.closed:
+            return
+        node.faults += 1
+        if node.faults >= BENCH_FAULTS:
+            node.benched = outcome.detail[:300] or "a fault"
+            doublings = min(node.faults - BENCH_FAULTS, 16)
+            self._benchings[node] = now + min(BENCH_SECONDS << doublings, LONGEST_BENCH_SECONDS)
+            self.changes.append(Benched(lease))
+
+    def _has_hope(self, batch: Batch, unfit: Node, outcome: Outcome) -> bool:
+        """Whether to look for another node. If not, the job fails with what this one said. What --needs
+        asks for is a matter of placement, so it waits for a node that has yet to join."""
+        if outcome.reason == "unfit" and not self.closed:
+            return True
+        return any(
+            node is not unfit
+            and (node.online or node.expected)
+            and node.name not in batch.left_out
+            and not mismatch(batch.spec.needs, node)
+            for node in self.nodes.values()
+        )
+
+    def _leave_out(self, lease: Lease, reason: str, now: float) -> None:
+        batch, node = lease.batch, lease.node
+        if node.name not in batch.left_out:
+            batch.left_out[node.name] = reason
+            self._exclusions.pop((batch, node), None)
+            self._exclusions[batch, node] = now + LEFT_OUT_SECONDS
+            self.changes.append(LeftOut(lease, reason))
+        self._release(lease)
+
     def _hold(self, lease: Lease) -> None:
         self.leases[lease.attempt] = lease.batch.leases[lease.queued.position] = lease
         lease.node.hold(lease)
@@ -196,7 +275,7 @@ class Fleet:
     def _drop(self, lease: Lease) -> None:
         del self.leases[lease.attempt], lease.batch.leases[lease.queued.position]
         lease.node.drop(lease)
-        self._changed[lease.node] = None
+        self._placer.node_changed(lease.node)
 
     def _requeue(self, batch: Batch, queued: Queued) -> None:
         if queued.position <= batch.cursor:  # Otherwise its row is still to be read.
@@ -223,79 +302,28 @@ class Fleet:
     # Placement
 
     def place(self) -> None:
-        """Fill free room everywhere first, and only then prefetch. The record must hold all `changes`."""
-        given: dict[tuple[Node, Batch], list[Assignment]] = {}
-        visited: dict[Node, None] = {}
-        while self._changed or self._fresh:
-            changed, self._changed = self._changed, {}
-            fresh, self._fresh = self._fresh, []
-            visit = {node: None for node in changed if node.online}
-            for node in visit:
-                self._fill(node, given, prefetch=False)
-            for node in self._roomy:
-                while fresh and not fresh[-1].runnable:
-                    fresh.pop()
-                if not fresh:
-                    break
-                if node not in visit:
-                    visit[node] = None
-                    self._fill(node, given, prefetch=False)
-            for node in visit:
-                self._file(node)
-            visited |= visit
-        for node in visited:
-            self._fill(node, given, prefetch=True)
-            self._file(node)
-        for (node, batch), jobs in given.items():
-            self.outbox.append((node.name, Assign(batch.id, batch.user, batch.spec, tuple(jobs))))
+        """The record must hold all `changes` first, for the queue is read from it."""
+        self._placer.place()
+        for (node, batch), jobs in self._given.items():
+            self.outbox.append(
+                (node.name, Assign(batch.id, batch.user, batch.spec, tuple(jobs), batch.round))
+            )
+        self._given.clear()
 
-    def _file(self, node: Node) -> None:
-        self._roomy.pop(node, None)
-        if node.load.millicpus < node.offer.cpus * 1000:
-            self._roomy[node] = None
-
-    def _fill(self, node: Node, given: dict[tuple[Node, Batch], list[Assignment]], *, prefetch: bool) -> None:
-        lanes = [lane for needs, lane in self._lanes.items() if not misfit(needs, node.offer)]
-        while (batch := self._choose(node, lanes, prefetch)) is not None:
-            queued = self._next_of(batch)
-            self._ordinal += 1
-            batch.last_served = ordinal = self._ordinal
-            attempt = f"{self._epoch}-{ordinal}"
-            lease = Lease(attempt, ordinal, batch, queued, node, batch.spec.needs, batch.short_seconds)
-            self._hold(lease)
-            self.changes.append(Leased(lease))
-            given.setdefault((node, batch), []).append(Assignment(attempt, queued.position, queued.job))
-            if node.reserved_for is batch:
-                node.reserve(None)
-            if not batch.runnable:
-                self._unlist(batch)
-
-    def _choose(self, node: Node, lanes: list[list[Batch]], prefetch: bool) -> Batch | None:
-        """The first batch in turn that fits. One that does not fit yet has the node make room for it, so
-        that a stream of small jobs cannot keep a large one out for ever."""
-        contenders = [batch for lane in lanes for batch in lane[:CONTENDERS]]
-        if len(contenders) > 1:
-            contenders.sort(key=Batch.turn)
-        waiting = None
-        for batch in contenders:
-            room = not node.load.shortage(batch.spec.needs, node.offer)
-            if room and (waiting is None or node.may_backfill()):
-                return batch
-            if waiting is None:
-                if prefetch and node.may_prefetch(batch):
-                    return batch
-                if node.reserved_for is batch:
-                    waiting = batch
-                elif batch.reserved < max(batch.queued, RESERVATIONS):
-                    node.reserve(waiting := batch, self._ordinal)
-        if waiting is None:
-            node.reserve(None)
-        return None
-
-    def _next_of(self, batch: Batch) -> Queued:
+    def _grant(self, batch: Batch, node: Node, ordinal: int) -> None:
         while not batch.window:
             rows = self._read_queue(batch)
             assert rows, f"the record lacks queued jobs of batch {batch.id}"
             batch.cursor = rows[-1].position
             batch.window.extend(row for row in rows if row.position not in batch.leases)
-        return batch.window.popleft()
+        queued, attempt = batch.window.popleft(), f"{self._epoch}-{ordinal}"
+        lease = Lease(attempt, ordinal, batch, queued, node, batch.spec.needs, batch.short_seconds)
+        self._hold(lease)
+        self.changes.append(Leased(lease))
+        self._given.setdefault((node, batch), []).append(Assignment(attempt, queued.position, queued.job))
+
+
+def _due(times: dict[K, float], now: float) -> Iterator[K]:
+    while times and times[key := next(iter(times))] <= now:
+        del times[key]
+        yield key

@@ -22,6 +22,13 @@ class Needs:
     """Zero reserves nothing and sets no limit; so for disk."""
     disk_bytes: int = 0
     controls: tuple[str, ...] = ()
+    gpus: int = 0
+    on: tuple[str, ...] = ()
+    """Names, of which a node must have one, and `KEY=VALUE` labels, of which it must have all."""
+    tools: tuple[str, ...] = ()
+    read: tuple[str, ...] = ()
+    """Granted paths on the node; so is `write`."""
+    write: tuple[str, ...] = ()
 
     @property
     def millicpus(self) -> int:
@@ -30,6 +37,14 @@ class Needs:
     @property
     def all_controls(self) -> tuple[str, ...]:
         return ALWAYS_REQUIRED + self.controls
+
+
+@frozen
+class Setup:
+    command: str
+    tree: str = ""
+    """The manifest of the files that it names."""
+    net: tuple[str, ...] = ()
 
 
 @frozen
@@ -57,8 +72,16 @@ class Spec:
     max_running: int | None = None
     max_fails: int | None = None
     after: tuple[str, ...] = ()
+    net: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()
+    """Names only. The values are never in a spec."""
+    setup: Setup | None = None
     tool_env: dict[str, str] = field(factory=dict)
     """The submitting shell's PATH and its like. Only a node of the submitter's own home heeds it."""
+
+    @property
+    def trees(self) -> list[str]:
+        return [tree for tree in (self.tree, self.setup.tree if self.setup else "") if tree]
 
 
 @frozen
@@ -84,9 +107,7 @@ class Log:
 @frozen
 class Outcome:
     reason: str
-    """`exit`, `signal`, `timeout`, `out_of_memory`, `out_of_disk`, `cannot_execute` or `output_limit` from
-    the job; `node_fault` or `node_lost` from its node; `cancelled`, `max_fails` or `dependency` where
-    it was stopped."""
+    """docs/jobs.md lists them."""
     exit_code: int | None = None
     detail: str = ""
     wall_seconds: float = 0
@@ -97,6 +118,10 @@ class Outcome:
     files: tuple[Entry, ...] = ()
     tree: str = ""
     """The manifest of the kept files, where they are too many for `files`."""
+    refusals: tuple[str, ...] = ()
+    """What the proxy refused it."""
+    began: bool = True
+    """False only if the job's command is known never to have been started."""
 
     @property
     def succeeded(self) -> bool:

@@ -5,9 +5,11 @@ from typing import NamedTuple
 from moorage.model.jobs import Final, Outcome, Spec
 
 LOSSES = 10
-"""How often a job may be lost with its node, or meet a node's fault, before it is taken for the cause."""
+"""How often a job may go down with its node, or meet a node's fault, before it is taken for the cause."""
 
-NODE_REASONS = ("node_fault", "node_lost")
+SUSPECT_REASONS = ("node_fault", "node_lost", "node_memory")
+"""The node's doing, most likely. They cost no retry, but count towards LOSSES."""
+NODE_REASONS = (*SUSPECT_REASONS, "evicted")
 
 
 class Tally(NamedTuple):
@@ -22,7 +24,16 @@ def judge(spec: Spec, tally: Tally, outcome: Outcome) -> tuple[Final | None, Tal
     if outcome.succeeded:
         return "succeeded", tally
     if outcome.reason in NODE_REASONS:
-        tally = Tally(tally.failures, tally.losses + 1)
-        return ("lost" if spec.at_most_once or tally.losses >= LOSSES else None), tally
+        tally = Tally(tally.failures, tally.losses + (outcome.reason in SUSPECT_REASONS))
+        return ("lost" if (spec.at_most_once and outcome.began) or tally.losses >= LOSSES else None), tally
     tally = Tally(tally.failures + 1, tally.losses)
     return ("failed" if tally.failures > spec.retries else None), tally
+
+
+def blames_the_node(spec: Spec, outcome: Outcome) -> bool:
+    """Whether the job never started, for want of something that the whole batch needs and that another
+    node may have."""
+    program = spec.command[0]
+    installed = program is not None and (program.startswith("/") or "/" not in program)
+    missing = outcome.reason == "cannot_execute" and outcome.exit_code == 127 and installed
+    return missing or outcome.reason in ("unfit", "setup")

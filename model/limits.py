@@ -18,6 +18,7 @@ FILES = 250_000
 KEPT_BYTES = 64 << 30
 """The files kept from one job, together."""
 RETRIES = 100
+SECRET_BYTES = 64 << 10
 JSON_TEXT_BYTES = 64 << 10
 """Where `--json` cuts stdout and stderr."""
 

@@ -4,6 +4,8 @@ A field may be added if it has a default. A message may be added if it is sent o
 `protocol` is new enough. No message says which node sent it: that comes from the certificate.
 """
 
+from typing import Literal
+
 from attrs import field, frozen
 
 from moorage.model.controls import Measurement
@@ -11,14 +13,23 @@ from moorage.model.jobs import Job, Outcome, Spec
 
 PROTOCOL = 1
 
-HEARTBEAT_SECONDS = 5
-SILENCE_SECONDS = 20
-"""A control link that carried nothing for this long is dropped."""
+LEASE_SECONDS = 60
+"""By default, how long a node may be out of touch before its jobs run elsewhere."""
+HEARTBEATS_PER_LEASE = 12
+SILENT_HEARTBEATS = 4
+"""A control link that carried nothing for so many is dropped."""
+SKEW_SECONDS = 120
+"""Clocks that differ by more are worth a warning."""
 STALL_SECONDS = 120
 """A transfer that did not move for this long is dropped."""
 
 CONTROL_PATH = "/control"
 TRANSFER_PATH = "/transfer"
+ENROL_PATH = "/enrol"
+
+Mode = Literal["run", "hold", "freeze", "evict"]
+MODES: tuple[Mode, ...] = ("run", "hold", "freeze", "evict")
+"""Each stricter than the last: start nothing new; also freeze what runs; hand it all back."""
 
 
 @frozen
@@ -32,6 +43,19 @@ class Offer:
     memory_bytes: int
     disk_bytes: int
     measurement: Measurement
+    gpus: tuple[str, ...] = ()
+    """Their names."""
+    labels: dict[str, str] = field(factory=dict)
+    share_read: tuple[str, ...] = ()
+    share_write: tuple[str, ...] = ()
+
+
+@frozen
+class Stance:
+    """What the node's own guard allows, and why."""
+
+    mode: Mode = "run"
+    reason: str = ""
 
 
 @frozen
@@ -42,6 +66,10 @@ class Hello:
     offer: Offer
     holding: tuple[str, ...] = ()
     """Every attempt that it has queued, is running, or has finished without an Ack."""
+    serial: int = 0
+    """Counts the instance's Hellos, so that one that was overtaken by a later one can be ignored."""
+    stance: Stance = Stance()
+    time: float = 0
 
 
 @frozen
@@ -76,17 +104,36 @@ class Output:
     stderr: bytes = b""
 
 
-FromNode = Hello | Started | Finished | Returned | Leaving | Output
+FromNode = Hello | Started | Finished | Returned | Leaving | Output | Stance
 
 
 @frozen
 class Welcome:
     protocol: int
+    time: float
+    lease_seconds: float
+
+
+@frozen
+class Whereabouts:
+    """Where else to look for the coordinator, should it move."""
+
+    addresses: tuple[str, ...]
+    announces: bool
+
+
+@frozen
+class Order:
+    """What the fleet's admin wants of the node. It follows this or its own Stance, whichever is stricter."""
+
+    mode: Mode
 
 
 @frozen
 class Refused:
     reason: str
+    final: bool = False
+    """Trying again cannot help."""
 
 
 @frozen
@@ -102,6 +149,9 @@ class Assign:
     user: str
     spec: Spec
     jobs: tuple[Assignment, ...]
+    round: int = 1
+    """Goes up with each retry by hand."""
+    secrets: dict[str, str] = field(factory=dict, repr=False)
 
 
 @frozen
@@ -131,7 +181,7 @@ class Goodbye:
     """The answer to Leaving."""
 
 
-ToNode = Welcome | Refused | Assign | Ack | Cancel | ReadOutput | Goodbye
+ToNode = Welcome | Refused | Assign | Ack | Cancel | ReadOutput | Goodbye | Whereabouts | Order
 
 
 # On a transfer connection the node asks and the coordinator answers. Data follows as binary frames, and
@@ -168,3 +218,40 @@ class Proceed:
 
 
 TransferReply = Proceed | Refused
+
+
+# An enrolment connection shows no certificate. The coordinator speaks first, and answers one request.
+
+
+@frozen
+class Greeting:
+    authority: bytes
+    time: float
+    challenge: str
+
+
+@frozen
+class Join:
+    secret: str = field(repr=False)
+    public_key: bytes
+    name: str
+    insist: bool
+    """Whether to fail, and not take a similar name, if that one is in use."""
+
+
+@frozen
+class Renew:
+    certificate: bytes
+    """It may have expired."""
+    signature: bytes
+    """Of the challenge, by the certificate's key."""
+
+
+@frozen
+class Issued:
+    name: str
+    certificate: bytes
+
+
+EnrolRequest = Join | Renew
+EnrolReply = Greeting | Issued | Refused

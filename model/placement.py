@@ -8,7 +8,7 @@ from attrs import define, field
 
 from moorage.model.jobs import Job, Needs, Spec
 from moorage.model.lifecycle import Tally
-from moorage.model.messages import Offer
+from moorage.model.messages import Mode, Offer, Stance
 from moorage.model.units import format_size
 
 PREFETCH_SECONDS = 0.3
@@ -32,6 +32,9 @@ class Batch:
     spec: Spec
     unfinished: int
     fails: int = 0
+    round: int = 1
+    left_out: dict[str, str] = field(factory=dict)
+    """Nodes that turned out to lack something that it needs, with the reason."""
     leases: dict[int, "Lease"] = field(factory=dict)
     """By the job's index."""
     window: deque[Queued] = field(factory=deque)
@@ -39,8 +42,8 @@ class Batch:
     cursor: int = 0
     estimate_seconds: float | None = None
     last_served: int = 0
-    reserved: int = 0
-    """How many nodes are making room for it."""
+    reserved: dict["Node", None] = field(factory=dict)
+    """The nodes that are making room for it."""
 
     @property
     def queued(self) -> int:
@@ -84,6 +87,7 @@ class Load:
     millicpus: int = 0
     memory_bytes: int = 0
     disk_bytes: int = 0
+    gpus: int = 0
 
     @classmethod
     def of(cls, leases: Iterable[Lease]) -> "Load":
@@ -96,6 +100,7 @@ class Load:
         self.millicpus += sign * needs.millicpus
         self.memory_bytes += sign * needs.memory_bytes
         self.disk_bytes += sign * needs.disk_bytes
+        self.gpus += sign * needs.gpus
 
     def shortage(self, needs: Needs, offer: Offer) -> str:
         """What runs out if `needs` is added to this load, or nothing."""
@@ -103,6 +108,8 @@ class Load:
             return "CPUs"
         if self.memory_bytes + needs.memory_bytes > offer.memory_bytes:
             return "memory"
+        if self.gpus + needs.gpus > len(offer.gpus):
+            return "GPUs"
         return "disk" if self.disk_bytes + needs.disk_bytes > offer.disk_bytes else ""
 
 
@@ -111,7 +118,18 @@ class Node:
     name: str
     instance: str
     offer: Offer
+    order: Mode = "run"
+    revoked: bool = False
+    serial: int = 0
     online: bool = False
+    expected: bool = False
+    """It is offline, but has not been for long."""
+    stance: Stance = field(factory=Stance)
+    skew_seconds: float = 0
+    faults: int = 0
+    """In a row."""
+    benched: str = ""
+    """The last fault, while it sits out."""
     leases: dict[str, Lease] = field(factory=dict)
     load: Load = field(factory=Load)
     """Of all its leases, prefetched ones included."""
@@ -121,6 +139,17 @@ class Node:
     reserved_for: Batch | None = None
     reserved_at: int = 0
     """The ordinal of the last lease made anywhere before the reservation."""
+
+    @property
+    def closed(self) -> str:
+        """Why it takes no work at all just now, or nothing."""
+        if self.revoked or not self.online:
+            return f"the node is {'revoked' if self.revoked else 'offline'}"
+        if self.order != "run":
+            return f"the node is {'paused' if self.order == 'freeze' else 'draining'}"
+        if self.stance.mode != "run":
+            return self.stance.reason or "the node is holding back"
+        return self.benched and f"the node is benched after {self.faults} faults in a row: {self.benched}"
 
     def hold(self, lease: Lease) -> None:
         self.leases[lease.attempt] = lease
@@ -144,19 +173,21 @@ class Node:
 
     def reserve(self, batch: Batch | None, ordinal: int = 0) -> None:
         if self.reserved_for is not None:
-            self.reserved_for.reserved -= 1
+            del self.reserved_for.reserved[self]
         self.reserved_for, self.reserved_at = batch, ordinal
         if batch is not None:
-            batch.reserved += 1
+            batch.reserved[self] = None
 
     def may_prefetch(self, batch: Batch) -> bool:
         needs, seconds = batch.spec.needs, batch.short_seconds
-        if not seconds or self.long_load.shortage(needs, self.offer):
+        if not seconds or self.faults or self.long_load.shortage(needs, self.offer):
             return False
         cpus = self.offer.cpus - self.long_load.millicpus / 1000
         if needs.memory_bytes:
             memory = self.offer.memory_bytes - self.long_load.memory_bytes
             cpus = min(cpus, memory // needs.memory_bytes * needs.cpus)
+        if needs.gpus:
+            cpus = min(cpus, (len(self.offer.gpus) - self.long_load.gpus) // needs.gpus * needs.cpus)
         return self.short_cpu_seconds + seconds * needs.cpus <= PREFETCH_SECONDS * cpus
 
     def may_backfill(self) -> bool:
@@ -167,8 +198,26 @@ class Node:
         return bool(earlier.shortage(self.reserved_for.spec.needs, self.offer))
 
 
+def is_shared(path: str, shares: Iterable[str]) -> bool:
+    return any(path == share or path.startswith(share.rstrip("/") + "/") for share in shares)
+
+
+def mismatch(needs: Needs, node: Node) -> str:
+    """Why such a job could not run on that node even if it were idle, or nothing."""
+    if needs.on:
+        labels = {"os": node.offer.os, "arch": node.offer.arch} | node.offer.labels
+        names = [text for text in needs.on if "=" not in text]
+        if names and node.name not in names:
+            return f"it must run --on {' or '.join(names)}"
+        for key, given, value in (text.partition("=") for text in needs.on):
+            if given and labels.get(key) != value:
+                has = f"{key}={labels[key]}" if key in labels else "no such label"
+                return f"it must run --on {key}={value}, and the node has {has}"
+    return misfit(needs, node.offer)
+
+
 def misfit(needs: Needs, offer: Offer) -> str:
-    """Why such a job could not run on such a node even if it were idle, or nothing."""
+    """The part of that which the node checks for itself too, since its owner has the last word."""
     measurement = offer.measurement
     for name in needs.all_controls:
         control = measurement.controls.get(name)
@@ -177,6 +226,18 @@ def misfit(needs: Needs, offer: Offer) -> str:
             return f"it needs the control `{name}` enforced, which is {found} {measurement.advice}".rstrip()
     if needs.cpus > offer.cpus:
         return f"it needs {needs.cpus:g} CPUs, and the node has {offer.cpus:g}"
+    if needs.gpus > len(offer.gpus):
+        return f"it needs {needs.gpus} GPU{'s' * (needs.gpus > 1)}, and the node has {len(offer.gpus)}"
+    for how, paths, shares in (
+        ("read", needs.read, offer.share_read + offer.share_write),
+        ("write", needs.write, offer.share_write),
+    ):
+        for path in paths:
+            if not is_shared(path, shares):
+                return (
+                    f"it needs to {how} {path}, which the node's owner does not share; they can, with "
+                    f"--share-{how}, or with share_{how} under [node] in config.toml and then a restart"
+                )
     for what, wanted, lent in (
         ("memory", needs.memory_bytes, offer.memory_bytes),
         ("disk", needs.disk_bytes, offer.disk_bytes),
@@ -188,10 +249,10 @@ def misfit(needs: Needs, offer: Offer) -> str:
 
 def hindrance(batch: Batch, node: Node) -> str:
     """Why the batch's next job is not being given to the node."""
-    if reason := misfit(batch.spec.needs, node.offer):
+    if reason := mismatch(batch.spec.needs, node) or node.closed:
         return reason
-    if not node.online:
-        return "the node is offline"
+    if node.name in batch.left_out:
+        return f"the node is left out of this batch: {batch.left_out[node.name]}"
     if batch.queued and not batch.runnable:
         return f"--max-running {batch.spec.max_running} is reached"
     other = node.reserved_for

@@ -4,13 +4,25 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from moorage.model.errors import MoorageError, UsageError
+from moorage.model.owner_rules import OwnerRules, parse_owner_rules
 from moorage.model.units import parse_duration, parse_size
+
+NAME_LENGTH = 50
 
 
 class Settings(NamedTuple):
     default_env: str = "host"
     idle_exit: float = 300
     retention: float = 30 * 86400
+    lease: float = 60
+    backup_folder: str | None = None
+    backup_every: float = 86400
+    backup_keep: int = 7
+    owner: OwnerRules = OwnerRules()
+    node_labels: tuple[tuple[str, str], ...] = ()
+    node_share_read: tuple[str, ...] = ()
+    node_share_write: tuple[str, ...] = ()
+    node_share_net: tuple[str, ...] = ()
     node_name: str | None = None
     node_cpus: float | None = None
     node_memory: int | None = None
@@ -49,17 +61,67 @@ def parse_env(text: str) -> str:
 
 def parse_name(text: str) -> str:
     plain = text.isascii() and text.replace("-", "").replace("_", "").replace(".", "").isalnum()
-    if not (plain and text[0].isalnum() and len(text) <= 63):
+    if not (plain and text[0].isalnum() and len(text) <= NAME_LENGTH):
         raise UsageError(
-            f"{text!r} cannot be a name; use up to 63 letters, digits, dots, dashes and underscores"
+            f"{text!r} cannot be a name; use up to {NAME_LENGTH} letters, digits, dots and dashes"
         )
     return text
+
+
+def parse_label(text: str) -> tuple[str, str]:
+    key, _, value = text.partition("=")
+    if not (key and value and text.isprintable() and len(text) <= 200):
+        raise UsageError(f"{text!r} is not a label; write it like room=lab")
+    return key, value
+
+
+def parse_path(text: str) -> str:
+    if not text.startswith(("/", "~")) or "\0" in text:
+        raise UsageError(f"{text!r} must be an absolute path, or start with ~")
+    return text
+
+
+def _texts(value: object) -> list[str]:
+    return [_text(each) for each in value] if isinstance(value, list) else [_text(value)]
+
+
+def _table(value: object) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise UsageError(f"expected a table, and found {value!r}")
+    return value
+
+
+def _count(value: object) -> int:
+    if type(value) is not int or value < 1:
+        raise UsageError(f"expected a whole number from 1, and found {value!r}")
+    return value
+
+
+def _lease(value: object) -> float:
+    if (seconds := parse_duration(str(value))) < 1:
+        raise UsageError("it must be at least a second")
+    return seconds
+
+
+def _net_shares(value: object) -> tuple[str, ...]:
+    from moorage.model.network import parse_shares
+
+    return parse_shares(_texts(value))
 
 
 _READERS: dict[str, Callable[[object], Any]] = {
     "default_env": lambda value: parse_env(_text(value)),
     "idle_exit": _positive(parse_duration),
     "retention": _positive(parse_duration),
+    "lease": _lease,
+    "backup.folder": lambda value: parse_path(_text(value)),
+    "backup.every": _positive(parse_duration),
+    "backup.keep": _count,
+    "owner": lambda value: parse_owner_rules(_table(value)),
+    "node.labels": lambda value: tuple(parse_label(f"{key}={text}") for key, text in _table(value).items()),
+    "node.share_read": lambda value: tuple(map(parse_path, _texts(value))),
+    "node.share_write": lambda value: tuple(map(parse_path, _texts(value))),
+    "node.share_net": _net_shares,
     "node.name": lambda value: parse_name(_text(value)),
     "node.cpus": _positive(parse_cpus),
     "node.memory": _positive(parse_size),
@@ -98,5 +160,7 @@ def parse_settings(data: bytes, where: str) -> Settings:
         try:
             values[name.replace(".", "_")] = _READERS[name](value)
         except UsageError as error:
-            raise MoorageError(f"{where}: {name}: {error}") from None
+            raise MoorageError(
+                f"{where}: {'' if str(error).startswith(name) else f'{name}: '}{error}"
+            ) from None
     return Settings(**values)

@@ -60,6 +60,11 @@ class BlobStore:
         """For blobs that are known to be small."""
         return Path(self.path(digest)).read_bytes()
 
+    def tail(self, digest: str, count: int) -> bytes:
+        with open(self.path(digest), "rb") as file:
+            file.seek(max(0, os.fstat(file.fileno()).st_size - count))
+            return file.read(count)
+
     def missing(self, digests: Iterable[str], sender: str) -> dict[str, int]:
         """Those that the store lacks, each with how much of it has come from `sender` so far.
         The others are marked as just used, which tells a collector that someone counts on them."""

@@ -80,6 +80,15 @@ def load_public_key(pem: bytes) -> ec.EllipticCurvePublicKey:
     return key
 
 
+def plain_public_pem(pem: bytes) -> bytes:
+    """One spelling for each key, so that `key_hash` of it equals `Peer.key_hash`."""
+    return load_public_key(pem).public_bytes(_PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
+
+
+def expiry(certificate_pem: bytes) -> float:
+    return x509.load_pem_x509_certificate(certificate_pem).not_valid_after_utc.timestamp()
+
+
 def sign(key: Key, data: bytes) -> bytes:
     """Start `data` with its purpose, so that a signature made for one cannot serve another."""
     return key.sign(data, ec.ECDSA(hashes.SHA256()))
@@ -139,6 +148,18 @@ class Authority:
     @property
     def certificate(self) -> bytes:
         return self._certificate.public_bytes(_PEM)
+
+    def recognise(self, certificate_pem: bytes) -> tuple[str, bytes]:
+        """The name and public key in a certificate of this CA's, however old. Others raise ValueError."""
+        certificate = x509.load_pem_x509_certificate(certificate_pem)
+        try:
+            certificate.verify_directly_issued_by(self._certificate)
+        except (InvalidSignature, TypeError, ValueError):
+            raise ValueError("that certificate is from another CA") from None
+        name = certificate.subject.get_attributes_for_oid(NameOID.COMMON_NAME)[0].value
+        return str(name), certificate.public_key().public_bytes(
+            _PEM, serialization.PublicFormat.SubjectPublicKeyInfo
+        )
 
     def issue(self, name: str, role: Role, public_key_pem: bytes, days: float = CERTIFICATE_DAYS) -> bytes:
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())

@@ -43,6 +43,17 @@ class LinkError(Exception):
     """The connection failed, ended or carried nonsense. Connect again."""
 
 
+class _NotAWebsocketError(LinkError):
+    def __init__(self, stream: "_Watched", received: bytes) -> None:
+        super().__init__("not a link: it did not ask for a websocket")
+        self.stream = stream
+        self.received = received
+
+
+OtherHandler = Callable[[trio.abc.Stream, bytes, Callable[[], None]], Awaitable[None]]
+"""Given the stream, what was read from it, and a function that lifts the bounds on strangers from it."""
+
+
 class Connection:
     """An established websocket, and who is at its other end."""
 
@@ -124,6 +135,21 @@ class _Watched(trio.abc.Stream):
         self._allowance = allowance
         self.failure: str | None = None
         self.received_bytes = 0
+        self._peeked = b""
+
+    async def peek_head(self) -> bytes:
+        """At least the head of the first HTTP request, unless the stream ends first."""
+        head = b""
+        while b"\r\n\r\n" not in head and (data := await self.receive_some()):
+            head += data
+        self._peeked = head
+        return head
+
+    def hand_over(self) -> None:
+        self._peeked = b""
+
+    def trust(self) -> None:
+        self._allowance = None
 
     def drop(self, reason: str | None = None) -> None:
         self.failure = self.failure or reason
@@ -131,6 +157,10 @@ class _Watched(trio.abc.Stream):
         self._stream.transport_stream.socket.close()
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
+        if self._peeked:
+            await trio.lowlevel.checkpoint()
+            peeked, self._peeked = self._peeked, b""
+            return peeked
         try:
             data = await self._stream.receive_some(max_bytes)
         except (trio.BrokenResourceError, trio.ClosedResourceError) as error:
@@ -218,6 +248,10 @@ async def _shake_hands(
             watched = _Watched(tls, opening, None if peer else STRANGER_BYTES)
             readers = cast(trio.Nursery, _Readers(nursery, watched))
             if path is None:
+                if peer is None and b"websocket" not in (head := await watched.peek_head()).lower():
+                    await trio.lowlevel.checkpoint_if_cancelled()
+                    watched.hand_over()
+                    raise _NotAWebsocketError(watched, head)
                 request = await trio_websocket.wrap_server_stream(
                     readers, watched, 1, FRAME_BYTES, _RECEIVE_BYTES
                 )
@@ -270,19 +304,30 @@ async def serve_connections(
     listeners: Sequence[trio.SocketListener],
     context: Callable[[], ssl.SSLContext],
     me: Actor,
+    others: OtherHandler | None = None,
 ) -> None:
     """Run `handler` as a temporary child for each connection, until cancelled. Its errors go no further.
-    The listeners stay open, so that a restart serves the same port."""
+    The listeners stay open, so that a restart serves the same port. Plain HTTPS requests go to `others`."""
     strangers: dict[trio.CancelScope, None] = {}
 
     async def attend(tcp: trio.SocketStream, scope: trio.CancelScope, child: Actor) -> None:
+        def trust(stream: _Watched | None = None) -> None:
+            strangers.pop(scope, None)
+            scope.deadline = float("inf")
+            if stream is not None:
+                stream.trust()
+
         try:
             with tcp.socket, scope:
-                async with _establish(tcp, context(), None) as connection:
-                    if connection.peer is not None:
-                        strangers.pop(scope, None)
-                        scope.deadline = float("inf")
-                    await handler(connection, child)
+                try:
+                    async with _establish(tcp, context(), None) as connection:
+                        if connection.peer is not None:
+                            trust()
+                        await handler(connection, child)
+                except _NotAWebsocketError as other:
+                    if others is None:
+                        raise
+                    await others(other.stream, other.received, partial(trust, other.stream))
         except* LinkError as group:
             log.info("%s: %s", child.name, group.exceptions[0])
         finally:

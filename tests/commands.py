@@ -112,7 +112,7 @@ class Moorage:
         return (self.cwd / name).read_text()
 
     def leftovers(self):
-        return leftovers(self.home / "node" / "seats")
+        return [found for node in ("node", "joined") for found in leftovers(self.home / node / "seats")]
 
     def close(self):
         self("down")

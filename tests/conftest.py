@@ -1,6 +1,9 @@
+from contextlib import ExitStack, closing
+
 import pytest
 
 from tests.commands import Moorage, Sleeper
+from tests.fleets import Fleet
 
 
 @pytest.fixture(scope="session")
@@ -34,3 +37,14 @@ def alone(tmp_path, project):
 @pytest.fixture
 def sleeper():
     return Sleeper()
+
+
+@pytest.fixture
+def new_fleet(tmp_path, project):
+    with ExitStack() as stack:
+
+        def make(*flags, name="fleet", **options):
+            (tmp_path / name).mkdir(exist_ok=True)
+            return stack.enter_context(closing(Fleet(tmp_path / name, project, *flags, **options)))
+
+        yield make

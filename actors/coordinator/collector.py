@@ -30,7 +30,8 @@ class Collector:
         self._blobs = blobs
         self._spools = spools
         self._retention_seconds = retention_seconds
-        self._alone = trio.Lock()
+        self.pause = trio.Semaphore(1)
+        """Hold this, and nothing is removed."""
 
     async def run(self, me: Actor) -> None:
         me.ready()
@@ -44,7 +45,7 @@ class Collector:
 
     async def collect(self, user: str, older_than_seconds: float | None = None) -> dict[str, Any]:
         """`older_than_seconds` applies to batches. The ledger always keeps the whole retention period."""
-        async with self._alone:
+        async with self.pause:
             now = time.time()
             age = self._retention_seconds if older_than_seconds is None else older_than_seconds
             report = {"batches": 0, "jobs": 0, "blobs": 0, "bytes": 0}
@@ -76,7 +77,7 @@ class Collector:
         for number, _, _, finished in rows:
             for digest in self._named(db, "WHERE batch = ?", number):
                 released[digest] = max(finished, released.get(digest, 0))
-            for table in "jobs", "results", "refs":
+            for table in "jobs", "results", "refs", "exclusions":
                 db.execute(f"DELETE FROM {table} WHERE batch = ?", (number,))
             db.execute("DELETE FROM batches WHERE number = ?", (number,))
         if rows:

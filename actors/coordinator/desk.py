@@ -6,27 +6,35 @@ and read again. Nothing here waits or reads a clock, so tests can drive it with 
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from moorage.actors.coordinator.record import attempts, dependencies, ledger, submissions
+from attrs import define, evolve, field, frozen
+
+from moorage.actors.coordinator.record import attempts, dependencies, ledger, members, submissions
 from moorage.actors.coordinator.record.ids import Target, batch_row, resolve
 from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.vault import Vault
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import Fleet
 from moorage.model.jobs import Outcome, Spec
 from moorage.model.messages import (
+    LEASE_SECONDS,
     Ack,
+    Assign,
     Finished,
     FromNode,
     Goodbye,
     Hello,
     Leaving,
-    Offer,
+    Mode,
+    Refused,
     Returned,
+    Stance,
     Started,
     ToNode,
 )
-from moorage.model.placement import Batch, Node, misfit
+from moorage.model.placement import Batch, Node, mismatch
 from moorage.runtime import codec
 from moorage.runtime.blobs import BlobStore
 
@@ -40,84 +48,146 @@ class Clock(NamedTuple):
     wall: float
 
 
-class Turn(NamedTuple):
-    messages: list[tuple[str, ToNode]]
-    touched: set[str]
+class Channel(Protocol):
+    """One connection of a node. The desk only tells them apart."""
+
+    @property
+    def node(self) -> str: ...
+
+    @property
+    def key(self) -> str: ...
+
+
+C = TypeVar("C", bound=Channel)
+
+
+@define
+class Turn(Generic[C]):
+    messages: list[tuple[C, ToNode]] = field(factory=list)
+    """A Refused is the last word on its connection."""
+    touched: set[str] = field(factory=set)
     """The ids of the batches that changed."""
 
 
-class Desk:
-    def __init__(self, db: Db, blobs: BlobStore, epoch: str, clock: Clock, *, closed: bool = False) -> None:
-        """In a `closed` fleet no other node can ever join, so work that fits none is refused."""
+@frozen
+class Terms:
+    blobs: BlobStore
+    vault: Vault
+    lease_seconds: float = LEASE_SECONDS
+    closed: bool = False
+    """No other node can ever join, so work that fits none is refused."""
+
+
+class Desk(Generic[C]):
+    def __init__(self, db: Db, terms: Terms, epoch: str, clock: Clock) -> None:
         self.db = db
         self.clock = clock
-        self.fleet = Fleet(epoch, lambda batch: attempts.read_queue(db, batch))
-        self._blobs = blobs
-        self._closed = closed
-        self._touched: dict[int, str] = {}
+        self.fleet = Fleet(epoch, partial(attempts.read_queue, db), terms.lease_seconds, closed=terms.closed)
+        self.channels: dict[str, C] = {}
+        """The current connection of each node that has one."""
+        self._terms = terms
+        self._turn: Turn[C] = Turn()
         self._unsettled: set[int] = set()
         self._cancelled: dict[tuple[str, str], int] = {}
-        for row in db.execute("SELECT * FROM nodes").fetchall():
-            self.fleet.nodes[row["name"]] = Node(
-                row["name"], row["instance"], codec.loads(row["offer"], Offer)
-            )
+        for node in members.known(db):
+            self.fleet.recall_node(node, clock.monotonic)
         for (number,) in db.execute("SELECT number FROM batches WHERE state = 'active'").fetchall():
             self._load(number)
         for row in db.execute("SELECT * FROM leases JOIN jobs USING (batch, position)").fetchall():
             batch, node = self.fleet.batches[row["batch"]], self.fleet.nodes[row["node"]]
-            self.fleet.recall_lease(row["attempt"], batch, attempts.queued_of(row), node, clock.monotonic)
+            self.fleet.recall_lease(row["attempt"], batch, attempts.queued_of(row), node)
         for batch in list(self.fleet.batches.values()):
             self.fleet.put_batch(batch)
+        for (number,) in db.execute("SELECT number FROM batches WHERE state = 'waiting'").fetchall():
+            self._admit(number)
 
-    def finish_turn(self) -> Turn:
+    def finish_turn(self) -> Turn[C]:
         self.fleet.expire(self.clock.monotonic)
         self._settle()
         self.fleet.place()
         self._store()
-        turn = Turn(self.fleet.outbox, set(self._touched.values()))
-        self.fleet.outbox, self._touched = [], {}
         self._unsettled.clear()
+        self._address()
+        turn, self._turn = self._turn, Turn()
         return turn
+
+    def _address(self) -> None:
+        """What is said to a node without a connection is dropped; its next Hello makes up for it."""
+        for name, message in self.fleet.outbox:
+            if (channel := self.channels.get(name)) is not None:
+                if isinstance(message, Assign):
+                    message = self._complete(message, channel)
+                self._turn.messages.append((channel, message))
+        self.fleet.outbox.clear()
+
+    def _complete(self, assign: Assign, channel: C) -> Assign:
+        if assign.spec.tool_env and channel.key != members.LOCAL:
+            assign = evolve(assign, spec=evolve(assign.spec, tool_env={}))
+        if assign.spec.secrets:
+            assign = evolve(assign, secrets=self._terms.vault.reveal(self.db, assign.spec.secrets))
+        return assign
 
     # From nodes
 
-    def node_up(self, name: str, hello: Hello) -> None:
-        self.fleet.node_up(name, hello)
-        row = name, hello.instance, codec.dumps(hello.offer)
-        self.db.execute("INSERT OR REPLACE INTO nodes VALUES (?, ?, ?)", row)
-        measurement = hello.offer.measurement
-        levels = {control: found.level for control, found in measurement.controls.items()}
-        self._note(
-            "node.online", name, version=hello.offer.version, confinement=measurement.tier, controls=levels
-        )
+    def node_up(self, channel: C, hello: Hello) -> None:
+        """A node's newest connection wins, and nothing more is heard from an older one."""
+        name, known = channel.node, self.fleet.nodes.get(channel.node)
+        if refusal := members.objection(self.db, name, channel.key):
+            self._turn.messages.append((channel, Refused(refusal, final=True)))
+        elif known is not None and known.instance == hello.instance and hello.serial <= known.serial:
+            self._turn.messages.append((channel, Refused("the node has connected again since")))
+        else:
+            self._hang_up(name, Refused("the node has connected again; is a copy of its home running?"))
+            self.channels[name] = channel
+            mode = members.greet(self.db, name, channel.key, hello)
+            self.fleet.nodes.setdefault(name, Node(name, hello.instance, hello.offer, mode)).revoked = False
+            self.fleet.node_up(name, hello)
+            self.fleet.nodes[name].skew_seconds = hello.time - self.clock.wall if hello.time else 0
+            found = hello.offer.measurement
+            levels = {control: each.level for control, each in found.controls.items()}
+            self._note(
+                "node.online", name, version=hello.offer.version, confinement=found.tier, controls=levels
+            )
 
-    def node_down(self, name: str) -> None:
-        self.fleet.node_down(name, self.clock.monotonic)
-        self._note("node.offline", name)
+    def node_down(self, channel: C) -> None:
+        if self.channels.get(channel.node) is channel:
+            del self.channels[channel.node]
+            self.fleet.node_down(channel.node, self.clock.monotonic)
+            self._note("node.offline", channel.node)
 
-    def heard(self, name: str, messages: Sequence[FromNode]) -> None:
+    def heard(self, channel: C, messages: Sequence[FromNode]) -> None:
+        if self.channels.get(name := channel.node) is not channel:
+            return
         results = []
         for message in messages:
             match message:
                 case Finished(attempt, outcome):
                     results.append(attempt)
-                    counted = self.fleet.finished(name, attempt, outcome)
+                    counted = self.fleet.finished(name, attempt, outcome, self.clock.monotonic)
                     if not counted and (seq := self._cancelled.pop((name, attempt), None)):
                         attempts.keep_last_words(self.db, seq, outcome)
                 case Started(started):
                     self.fleet.started(name, started)
                 case Returned(returned):
                     self.fleet.returned(name, returned)
+                case Stance():
+                    self.fleet.stance(name, message)
                 case Leaving():
-                    self.fleet.node_left(name, self.clock.monotonic)
+                    self.fleet.node_gone(name, f"the node {name} was stopped")
                     self.fleet.outbox.append((name, Goodbye()))
         if results:
             self.fleet.outbox.append((name, Ack(tuple(results))))
+
+    def _hang_up(self, name: str, why: Refused) -> None:
+        self._address()
+        if (channel := self.channels.pop(name, None)) is not None:
+            self._turn.messages.append((channel, why))
 
     # From users. Each may raise a MoorageError, but only before it has changed the fleet.
 
     def submit(self, user: str, piece: submissions.Submission) -> str:
         """Returns why no node can run the batch for now, if that is so."""
+        self._terms.vault.demand(self.db, piece.spec.secrets)
         obstacle = self._obstacle(piece.spec)
         if (number := submissions.take(self.db, self.clock.wall, user, piece)) is not None:
             self._admit(number)
@@ -138,6 +208,22 @@ class Desk:
             self._admit(target.batch["number"])
         return {"retried": count, "after": after, "obstacle": obstacle}
 
+    def order(self, user: str, name: str, mode: Mode) -> None:
+        """Drain, pause or resume a node. Resuming also takes it off the bench."""
+        members.set_mode(self.db, self.clock.wall, user, name, mode)
+        if name in self.fleet.nodes:
+            self.fleet.order(name, mode)
+            if mode == "run":
+                self.fleet.pardon(name)
+
+    def revoke(self, user: str, name: str) -> None:
+        members.revoke(self.db, self.clock.wall, user, name)
+        if name in self.fleet.nodes:
+            self.fleet.nodes[name].revoked = True
+            self.fleet.nodes[name].order = "run"
+            self.fleet.node_gone(name, f"the node {name} was revoked")
+            self._hang_up(name, Refused(members.REVOKED, final=True))
+
     def catch_up(self) -> None:
         """Bring the record level with the fleet, for a request that is about to read it."""
         self._store()
@@ -145,12 +231,13 @@ class Desk:
     def _obstacle(self, spec: Spec) -> str:
         reasons: list[str] = []
         for node in self.fleet.nodes.values():
-            reason = misfit(spec.needs, node.offer) or ("" if node.online else "it is offline")
-            if not reason:
+            unfit = mismatch(spec.needs, node)
+            if not (unfit or node.closed):
                 return ""
-            if self._closed and node.online:
-                raise MoorageError(f"this machine cannot run the job: {reason}")
-            reasons.append(f"{node.name}: {reason}")
+            if unfit and self.fleet.closed and node.online:
+                raise MoorageError(f"this machine cannot run the job: {unfit}")
+            if not node.revoked:
+                reasons.append(f"{node.name}: {unfit or node.closed}")
         more = f"; and {len(reasons) - 3} more" if len(reasons) > 3 else ""
         return "; ".join(reasons[:3]) + more or "the fleet has no node"
 
@@ -167,7 +254,7 @@ class Desk:
                 self._touch(batch.number, batch.id)
 
     def _touch(self, number: int, batch_id: str) -> None:
-        self._touched[number] = batch_id
+        self._turn.touched.add(batch_id)
         self._unsettled.add(number)
 
     def _load(self, number: int) -> None:
@@ -178,15 +265,17 @@ class Desk:
             if row["state"] != "active":
                 return
             batch = Batch(number, row["id"], row["user"], spec, 0)
-        batch.spec, batch.fails = spec, row["failed"] + row["lost"]
+        batch.spec, batch.round, batch.fails = spec, row["round"], row["failed"] + row["lost"]
         batch.unfinished = row["total"] - row["succeeded"] - row["cancelled"] - batch.fails
         self.fleet.put_batch(batch)
 
     def _admit(self, number: int) -> None:
         row = batch_row(self.db, number)
+        if row["state"] == "done":
+            return
         if row["state"] == "waiting":
             try:
-                if not dependencies.release(self.db, self._blobs, number):
+                if not dependencies.release(self.db, self._terms.blobs, number):
                     return
             except dependencies.DependencyError as error:
                 self._stop(ledger.COORDINATOR, Target(row, 0), Outcome("dependency", detail=str(error)))
@@ -197,7 +286,7 @@ class Desk:
         number, before = target.batch["number"], attempts.last_result(self.db)
         count = attempts.stop(self.db, self.clock.wall, user, target, why)
         if (batch := self.fleet.batches.get(number)) is not None:
-            self.fleet.revoke(lease for at, lease in batch.leases.items() if target.position in (0, at))
+            self.fleet.fence(lease for at, lease in batch.leases.items() if target.position in (0, at))
             query = "SELECT node, attempt, seq FROM results WHERE seq > ? AND attempt IS NOT NULL"
             self._cancelled |= {
                 (node, attempt): seq for node, attempt, seq in self.db.execute(query, (before,))

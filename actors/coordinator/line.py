@@ -6,15 +6,17 @@ from contextlib import contextmanager
 
 import trio
 
-from moorage.model.messages import Output, ReadOutput, ToNode
+from moorage.model.messages import Output, ReadOutput, Refused, ToNode
 from moorage.runtime.mailbox import ActorDownError, Mailbox, MailboxFullError
 
 LINE_MESSAGES = 8192
+PARTING_SECONDS = 1
 
 
 class Line:
-    def __init__(self, node: str) -> None:
+    def __init__(self, node: str, key: str) -> None:
         self.node = node
+        self.key = key
         self.mailbox: Mailbox[ToNode] = Mailbox(f"the link to {node}", LINE_MESSAGES)
         self.scope = trio.CancelScope()
         self.dropped_because = ""
@@ -29,6 +31,9 @@ class Line:
             self.drop("the node is not reading its messages")
         except ActorDownError:
             pass
+        if isinstance(message, Refused):
+            self.dropped_because = message.reason
+            self.scope.deadline = trio.current_time() + PARTING_SECONDS
 
     def drop(self, reason: str) -> None:
         self.dropped_because = reason

@@ -1,17 +1,30 @@
 """One node's control connection. It vets what the node says, and passes it to the scheduler."""
 
 import logging
+import time
+from collections.abc import Callable
 
 import trio
 
+from moorage.actors.coordinator.desk import Terms
 from moorage.actors.coordinator.line import Line
 from moorage.actors.coordinator.record import refs
 from moorage.actors.coordinator.scheduler import Heard, NodeDown, NodeUp, Scheduler
-from moorage.actors.heartbeat import keep_sending, listen
-from moorage.model.checks import check_offer, check_outcome
+from moorage.actors.heartbeat import Pulse
+from moorage.model.checks import check_hello, check_outcome
 from moorage.model.errors import MoorageError
 from moorage.model.jobs import Outcome
-from moorage.model.messages import PROTOCOL, Finished, FromNode, Hello, Output, Refused, ToNode, Welcome
+from moorage.model.messages import (
+    PROTOCOL,
+    Finished,
+    FromNode,
+    Hello,
+    Output,
+    Refused,
+    ToNode,
+    Welcome,
+    Whereabouts,
+)
 from moorage.runtime.actor import become, ungrouped
 from moorage.runtime.blobs import BlobStore
 from moorage.runtime.codec import Codec
@@ -26,27 +39,33 @@ _FROM_NODE: Codec[FromNode] = Codec(FromNode)
 _TO_NODE: Codec[ToNode] = Codec(ToNode)
 
 
-async def attend_node(connection: Connection, name: str, scheduler: Scheduler, blobs: BlobStore) -> None:
+async def attend_node(
+    connection: Connection,
+    line: Line,
+    scheduler: Scheduler,
+    terms: Terms,
+    whereabouts: Callable[[], Whereabouts],
+) -> None:
+    pulse = Pulse(terms.lease_seconds)
     link = Link(connection, _FROM_NODE, _TO_NODE)
-    hello, *early = await listen(link)
+    hello, *early = await pulse.listen(link)
     if early or not isinstance(hello, Hello):
-        raise LinkError("a node must say Hello first, and wait")
+        raise LinkError("a node must say Hello first, and by itself")
     try:
         if hello.protocol > PROTOCOL:
             raise MoorageError("this node is newer than the coordinator; upgrade the coordinator first")
-        check_offer(hello.offer)
+        check_hello(hello)
     except MoorageError as error:
         await link.send(Refused(str(error)))
         return
-    await link.send(Welcome(PROTOCOL))
-    line = Line(name)
+    await link.send(Welcome(PROTOCOL, time.time(), terms.lease_seconds), whereabouts())
     try:
         with line.scope, become("line", line.mailbox), ungrouped():
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(keep_sending, link, line.mailbox)
+                nursery.start_soon(pulse.keep_sending, link, line.mailbox)
                 await scheduler.mailbox.tell(NodeUp(line, hello))
                 while True:
-                    if messages := await _vet(await listen(link), line, blobs):
+                    if messages := await _vet(await pulse.listen(link), line, terms.blobs):
                         await scheduler.mailbox.tell(Heard(line, messages))
         raise LinkError(line.dropped_because)
     except ActorDownError as error:
@@ -56,7 +75,7 @@ async def attend_node(connection: Connection, name: str, scheduler: Scheduler, b
             try:
                 await scheduler.mailbox.tell(NodeDown(line))
             except ActorDownError:
-                log.debug("the scheduler went before %s did", name)
+                log.debug("the scheduler went before %s did", line.node)
 
 
 async def _vet(messages: list[FromNode], line: Line, blobs: BlobStore) -> list[FromNode]:

@@ -9,7 +9,6 @@ import math
 import secrets
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -17,21 +16,22 @@ import trio
 from attrs import define, frozen
 
 from moorage.actors.coordinator.bulletin import Bulletin
-from moorage.actors.coordinator.desk import Clock, Desk, Turn
+from moorage.actors.coordinator.desk import Clock, Desk, Terms, Turn
 from moorage.actors.coordinator.line import Line
 from moorage.actors.coordinator.record.schema import Db, atomically
 from moorage.actors.coordinator.record.writer import Record, StorageError
 from moorage.model.errors import MoorageError
 from moorage.model.messages import FromNode, Hello
 from moorage.runtime.actor import Actor
-from moorage.runtime.blobs import BlobStore
-from moorage.runtime.mailbox import Mailbox, Request
+from moorage.runtime.mailbox import ActorDownError, Mailbox, Request
 
 log = logging.getLogger(__name__)
 
 R = TypeVar("R")
 
 STORAGE_PAUSE_SECONDS = 2
+HELD_UP_SECONDS = 2
+"""A turn this late means that the coordinator was stopped, or stuck on its disk."""
 
 
 @frozen
@@ -53,94 +53,86 @@ class NodeDown:
 
 @define(eq=False)
 class _Call(Request[R], Generic[R]):
-    action: Callable[[Desk], R]
+    action: Callable[[Desk[Line]], R]
 
 
 Event = NodeUp | Heard | NodeDown | _Call[Any]
 
 
 class Scheduler:
-    def __init__(self, record: Record, blobs: BlobStore, bulletin: Bulletin, *, closed: bool) -> None:
+    def __init__(self, record: Record, terms: Terms, bulletin: Bulletin) -> None:
         self.mailbox: Mailbox[Event] = Mailbox("the scheduler", 4096)
         self.lines: dict[str, Line] = {}
-        """The current connection of each online node. Only this actor changes it."""
+        """The current connection of each online node. Only the desk changes it."""
         self.busy = False
         self.last_busy = -math.inf
         self._record = record
-        self._blobs = blobs
+        self._terms = terms
         self._bulletin = bulletin
-        self._closed = closed
 
-    async def call(self, action: Callable[[Desk], R]) -> R:
+    async def call(self, action: Callable[[Desk[Line]], R]) -> R:
         """Run `action` in the next turn, and return its result once that turn is committed."""
         return await _Call(action).ask(self.mailbox)
 
     async def run(self, me: Actor) -> None:
         while True:
+            self._events: list[Event] = []
             try:
                 await self._serve(me)
             except StorageError as error:  # Not a crash: the disk may well recover, and reads still work.
                 log.error("%s", error)
+                self._turn_away(error)
+                with trio.move_on_after(STORAGE_PAUSE_SECONDS):
+                    while True:
+                        self._events = await self.mailbox.receive_all()
+                        self._turn_away(error)
             finally:
-                while self.lines:
-                    self.lines.popitem()[1].drop("the scheduler is starting again")
-            await trio.sleep(STORAGE_PAUSE_SECONDS)
+                self._turn_away(ActorDownError("the scheduler is starting again"))
+
+    def _turn_away(self, error: Exception) -> None:
+        """Whatever was in hand may not have been kept, so every node must say Hello again."""
+        for line in self.lines.values():
+            line.drop(str(error))
+        for event in self._events:
+            if isinstance(event, _Call):
+                event.refuse(error)
+            else:
+                event.line.drop(str(error))
+        self.lines, self._events = {}, []
 
     async def _serve(self, me: Actor) -> None:
         epoch, clock = secrets.token_hex(8), Clock(trio.current_time(), time.time())
-        desk = await self._record.write(lambda db: Desk(db, self._blobs, epoch, clock, closed=self._closed))
-        fleet = desk.fleet
+        desk = await self._record.write(lambda db: Desk[Line](db, self._terms, epoch, clock))
+        fleet, self.lines = desk.fleet, desk.channels
         me.describe = lambda: {"batches": len(fleet.batches), "leases": len(fleet.leases)}
         me.ready()
         while True:
             if self.busy:
                 self.last_busy = trio.current_time()
-            self.busy = bool(fleet.batches)
-            events: list[Event] = []
-            with trio.move_on_at(fleet.next_deadline() or math.inf):
-                events = await self.mailbox.receive_all()
-            events = [event for event in events if self._is_current(event)]
+            self.busy, self._events = bool(fleet.batches), []
+            with trio.move_on_at(deadline := fleet.next_deadline()):
+                self._events = await self.mailbox.receive_all()
             desk.clock = Clock(trio.current_time(), time.time())
-            try:
-                turn, answers = await self._record.write(partial(_take_turn, desk, events))
-            except StorageError as error:
-                for event in events:
-                    if isinstance(event, _Call):
-                        event.refuse(error)
-                raise
-            for name, message in turn.messages:
-                with suppress(KeyError):
-                    self.lines[name].send(message)
+            if desk.clock.monotonic > deadline + HELD_UP_SECONDS:
+                fleet.restart_clocks(desk.clock.monotonic)
+            turn, answers = await self._record.write(partial(_take_turn, desk, self._events))
+            for line, message in turn.messages:
+                line.send(message)
             for answer in answers:
                 answer()
             self._bulletin.post(turn.touched)
 
-    def _is_current(self, event: Event) -> bool:
-        """A node's newest connection wins, and nothing more is heard from an older one."""
-        if isinstance(event, _Call):
-            return True
-        name = event.line.node
-        if isinstance(event, NodeUp):
-            if name in self.lines:
-                self.lines[name].drop("the node has connected again")
-            self.lines[name] = event.line
-        elif self.lines.get(name) is not event.line:
-            return False
-        elif isinstance(event, NodeDown):
-            del self.lines[name]
-        return True
 
-
-def _take_turn(desk: Desk, events: list[Event], db: Db) -> tuple[Turn, list[Callable[[], None]]]:
+def _take_turn(desk: Desk[Line], events: list[Event], db: Db) -> tuple[Turn[Line], list[Callable[[], None]]]:
     answers: list[Callable[[], None]] = []
     for event in events:
         match event:
             case Heard(line, messages):
-                desk.heard(line.node, messages)
+                desk.heard(line, messages)
             case NodeUp(line, hello):
-                desk.node_up(line.node, hello)
+                desk.node_up(line, hello)
             case NodeDown(line):
-                desk.node_down(line.node)
+                desk.node_down(line)
             case _Call(action):
                 desk.catch_up()
                 try:

@@ -5,7 +5,7 @@ from functools import partial
 
 import trio
 
-from moorage.actors.coordinator.record import refs
+from moorage.actors.coordinator.record import members, refs
 from moorage.actors.coordinator.record.ids import batch_row
 from moorage.actors.coordinator.record.schema import Db
 from moorage.actors.coordinator.record.writer import Record
@@ -20,12 +20,14 @@ _NOT_YOURS = Refused("that does not belong to an attempt that this node holds")
 
 
 async def attend_transfers(
-    connection: Connection, node: str, record: Record, blobs: BlobStore, spools: Spools
+    connection: Connection, node: str, key: str, record: Record, blobs: BlobStore, spools: Spools
 ) -> None:
     link = Link(connection, REQUESTS, REPLIES)
     while True:
         with unless_stalled():
             request = await link.receive_one()
+        if refused := await record.read(partial(members.objection, name=node, key=key)):
+            return await link.send(Refused(refused, final=True))
         try:
             match request:
                 case Fetch():

@@ -1,62 +1,122 @@
 """The coordinator's parts, and the order in which they are supervised."""
 
+import shutil
 import socket
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import trio
+from attrs import frozen
 
+from moorage.actors.coordinator import archive, backups
+from moorage.actors.coordinator.announcer import Announcer
 from moorage.actors.coordinator.bulletin import Bulletin
 from moorage.actors.coordinator.collector import Collector
+from moorage.actors.coordinator.desk import Terms
+from moorage.actors.coordinator.enrolment import attend_enrolment
+from moorage.actors.coordinator.line import Line
 from moorage.actors.coordinator.peer import attend_node
+from moorage.actors.coordinator.record import members
+from moorage.actors.coordinator.record.vault import Vault
 from moorage.actors.coordinator.record.writer import Record
+from moorage.actors.coordinator.remote_api import attend_http
 from moorage.actors.coordinator.scheduler import Scheduler
 from moorage.actors.coordinator.stdin import Spools
 from moorage.actors.coordinator.transfers import attend_transfers
-from moorage.model.messages import CONTROL_PATH, TRANSFER_PATH
+from moorage.model.messages import CONTROL_PATH, ENROL_PATH, TRANSFER_PATH, Whereabouts
+from moorage.model.settings import Settings
 from moorage.runtime.actor import Actor
 from moorage.runtime.blobs import BlobStore
-from moorage.runtime.identity import Authority, SelfIssued
+from moorage.runtime.identity import Authority, SelfIssued, fingerprint
 from moorage.runtime.link import Connection, LinkError, serve_connections
 from moorage.runtime.supervisor import Child
 
+_LOCAL_PREFIX = "local:"
+"""Marks the certificate of the node in this very process. No name that a node can join under has a colon."""
+
+
+@frozen
+class Exposure:
+    """How the coordinator faces the network."""
+
+    private: bool = False
+    announces: bool = False
+    advertised: Sequence[str] = ()
+    remote_api_port: int | None = None
+    """The admin API's port on loopback, if the gateway is to offer it too."""
+
 
 class Coordinator:
-    def __init__(
-        self, folder: Path, listener: socket.socket, *, retention_seconds: float, closed: bool
-    ) -> None:
+    def __init__(self, folder: Path, listener: socket.socket, settings: Settings, exposure: Exposure) -> None:
         """The caller owns `listener`, so the port stays the same through a restart of the gateway."""
         folder.mkdir(exist_ok=True)
+        for abandoned in folder.glob("snapshot-*"):
+            shutil.rmtree(abandoned)
         self.folder = folder
+        self.exposure = exposure
         self.authority = Authority.open(folder / "ca.pem")
+        self.fingerprint = fingerprint(self.authority.certificate)
+        self.vault = Vault.open(folder / "secrets.key")
         self.blobs = BlobStore(folder / "blobs")
-        self.record = Record(folder / "record.sqlite")
         self.spools = Spools(folder / "stdin")
+        backups.before_migration(folder)
+        self.record = Record(folder / archive.RECORD)
         self.bulletin = Bulletin()
-        self.scheduler = Scheduler(self.record, self.blobs, self.bulletin, closed=closed)
-        self.collector = Collector(self.record, self.blobs, self.spools, retention_seconds)
+        self._terms = Terms(self.blobs, self.vault, settings.lease, exposure.private)
+        self.scheduler = Scheduler(self.record, self._terms, self.bulletin)
+        self.collector = Collector(self.record, self.blobs, self.spools, settings.retention)
+        self.announcer = Announcer(
+            listener.getsockname()[:2],
+            exposure.advertised,
+            self.fingerprint,
+            self._tell_nodes,
+            announces=exposure.announces,
+        )
+        self._settings = settings
         self._listener = listener
-        self._context = SelfIssued(self.authority, "coordinator", "server", folder / "gateway.pem")
 
     def children(self) -> list[Child]:
-        """For a rest-for-one supervisor: each depends on those before it."""
+        """For a rest-for-one supervisor: each depends on some of those before it."""
+        backing_up = partial(
+            backups.keep_backing_up, self.folder, self.record, self.collector.pause, self._settings
+        )
         return [
             Child("record", self.record.run, self.record.mailbox),
             Child("scheduler", self.scheduler.run, self.scheduler.mailbox),
             Child("gateway", self._run_gateway),
+            Child("announcer", self.announcer.run),
             Child("collector", self.collector.run),
+            *([Child("backups", backing_up)] if self._settings.backup_folder else []),
         ]
 
+    def local_credentials(self, name: str) -> SelfIssued:
+        return SelfIssued(self.authority, _LOCAL_PREFIX + name, "client", self.folder / "local-node.pem")
+
+    def _tell_nodes(self, whereabouts: Whereabouts) -> None:
+        for line in list(self.scheduler.lines.values()):
+            line.send(whereabouts)
+
     async def _run_gateway(self, me: Actor) -> None:
+        context = SelfIssued(self.authority, "the coordinator", "server", self.folder / "gateway.pem")
+        http = partial(attend_http, self.record, self.authority.certificate, self.exposure.remote_api_port)
         with trio.socket.from_stdlib_socket(self._listener.dup()) as listening:
-            await serve_connections(self._attend, [trio.SocketListener(listening)], self._context, me)
+            await serve_connections(self._attend, [trio.SocketListener(listening)], context, me, others=http)
 
     async def _attend(self, connection: Connection, me: Actor) -> None:
-        if connection.peer is None:
+        if connection.path == ENROL_PATH:
+            me.name = f"enrolment from {connection.address}"
+            return await attend_enrolment(connection, self.authority, self.record)
+        if (peer := connection.peer) is None:
             raise LinkError(f"{connection.address} showed no certificate")
-        name = connection.peer.name
+        name = peer.name.removeprefix(_LOCAL_PREFIX)
+        key = peer.key_hash if name == peer.name else members.LOCAL
         if connection.path == CONTROL_PATH:
             me.name = f"peer {name}"
-            await attend_node(connection, name, self.scheduler, self.blobs)
+            line = Line(name, key)
+            await attend_node(
+                connection, line, self.scheduler, self._terms, lambda: self.announcer.whereabouts
+            )
         elif connection.path == TRANSFER_PATH:
             me.name = f"transfer {name}"
-            await attend_transfers(connection, name, self.record, self.blobs, self.spools)
+            await attend_transfers(connection, name, key, self.record, self.blobs, self.spools)

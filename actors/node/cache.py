@@ -27,6 +27,7 @@ from moorage.runtime.packs import describe
 
 _BLOCK_BYTES = 4096
 _LOW_WATER = 0.9
+LEAST_FREE_BYTES = 4 << 20
 
 _TreeKey = tuple[tuple[str, str], ...]
 """Manifests, each with the folder that it goes in. A later one hides an earlier one."""
@@ -86,8 +87,18 @@ class Cache:
         me.describe = lambda: {"bytes": self._total_bytes, "limit_bytes": self._limit_bytes}
         me.ready()
         while True:
-            await trio.to_thread.run_sync(shutil.rmtree, self._evict())
+            if trash := self._evict():
+                await trio.to_thread.run_sync(_remove_all, trash)
             await self.mailbox.receive()
+
+    def disk_trouble(self) -> str:
+        """What is wrong with the disk that jobs work on, if anything."""
+        try:
+            if shutil.disk_usage(self.scratch).free < LEAST_FREE_BYTES:
+                return "its disk is full"
+            return "" if os.access(self.scratch, os.W_OK) else "its disk cannot be written to"
+        except OSError as error:
+            return f"its disk failed: {error.strerror}"
 
     def scratch_path(self) -> Path:
         """Never the same twice, so a sandbox cannot mistake a new layer for one that it has mounted."""
@@ -214,9 +225,9 @@ class Cache:
         if isinstance(key, str):
             self._unchecked.discard(key)
 
-    def _evict(self) -> Path:
+    def _evict(self) -> list[Path]:
         """Renaming is quick, so no job can ask for an entry between its leaving the index and the disk."""
-        (trash := self.scratch_path()).mkdir()
+        trash = []
         for key in list(self._sizes) if self._total_bytes > self._limit_bytes else ():
             if self._total_bytes <= self._limit_bytes * _LOW_WATER:
                 break
@@ -224,11 +235,18 @@ class Cache:
                 self._total_bytes -= self._sizes.pop(key)
                 if isinstance(key, str):
                     self._unchecked.discard(key)
-                    with suppress(FileNotFoundError):
-                        os.rename(self.blobs.path(key), trash / key)
+                    with suppress(OSError):
+                        os.rename(self.blobs.path(key), away := self.scratch_path())
+                        trash.append(away)
                     continue
                 tree = self._trees.pop(key)
                 self.unpin(tree.pins)
                 if tree.layer is not None:
-                    tree.layer.rename(trash / tree.layer.name)
+                    trash.append(tree.layer)
         return trash
+
+
+def _remove_all(paths: Sequence[Path]) -> None:
+    for path in paths:
+        with suppress(OSError):  # The next start sweeps what is left.
+            shutil.rmtree(path) if path.is_dir() else path.unlink()

@@ -9,7 +9,7 @@ import logging
 import trio
 from attrs import define
 
-from moorage.actors.node.link import Dial, RefusedError, pauses
+from moorage.actors.node.link import Dial, RefusedError, pauses, refusal
 from moorage.actors.transfer import REPLIES, REQUESTS, receive_blobs, send_blobs, unless_stalled
 from moorage.model.messages import (
     TRANSFER_PATH,
@@ -118,5 +118,5 @@ async def _answer(link: TransferLink) -> dict[str, int]:
     with unless_stalled():
         reply = await link.receive_one()
     if not isinstance(reply, Proceed):
-        raise RefusedError(reply.reason)
+        raise refusal(reply)
     return reply.offsets

@@ -2,47 +2,50 @@
 
 import logging
 import math
-import os
-import platform
 import secrets
-import shutil
-from collections.abc import Sequence
+import time
+from contextlib import AbstractAsyncContextManager
+from functools import partial
 from pathlib import Path
+from typing import Protocol
 
-import psutil
 import trio
-from attrs import frozen
+from attrs import evolve, frozen
 
-from moorage import __version__
 from moorage.actors.node.cache import Cache
 from moorage.actors.node.courier import Courier
-from moorage.actors.node.link import Dial, RefusedError, Uplink
+from moorage.actors.node.fitter import Fitter
+from moorage.actors.node.guard import Guard
+from moorage.actors.node.lending import Lending, hold_to_cap
+from moorage.actors.node.link import RefusedError, Uplink
 from moorage.actors.node.seating import Seating
 from moorage.actors.seat.job import JobRun
 from moorage.actors.seat.seat import Done
 from moorage.confinement.backend import open_backend
+from moorage.confinement.interface import Backend
 from moorage.confinement.probe import measure
 from moorage.model.backlog import Backlog
-from moorage.model.controls import Measurement
 from moorage.model.jobs import Outcome
 from moorage.model.messages import (
-    PROTOCOL,
     Ack,
     Assign,
     Cancel,
     Goodbye,
     Hello,
     Leaving,
-    Offer,
+    Order,
     ReadOutput,
+    Refused,
+    Stance,
     ToNode,
+    Whereabouts,
 )
-from moorage.model.settings import Settings
 from moorage.runtime.actor import Actor, ungrouped
 from moorage.runtime.blobs import BlobStore
+from moorage.runtime.link import Connection
 from moorage.runtime.mailbox import ActorDownError, Mailbox, Request
 from moorage.runtime.packs import BlobError
-from moorage.runtime.supervisor import Child, open_supervisor
+from moorage.runtime.supervisor import Child, Supervisor, open_supervisor
 
 log = logging.getLogger(__name__)
 
@@ -61,64 +64,50 @@ class _Delivered:
     outcome: Outcome
 
 
-_Message = list[ToNode] | Done | _Delivered | _Greet
+class _Shed:
+    pass
 
 
-def _offer(folder: Path, settings: Settings, measurement: Measurement) -> Offer:
-    return Offer(
-        __version__,
-        platform.system().lower(),
-        platform.machine(),
-        settings.node_cpus or len(os.sched_getaffinity(0)),
-        settings.node_memory or psutil.virtual_memory().total,
-        shutil.disk_usage(folder).free,
-        measurement,
-    )
+_Message = list[ToNode] | Done | _Delivered | _Greet | Stance | _Shed
+
+
+class Ties(Protocol):
+    """How a node is attached to its coordinator."""
+
+    def dial(self, path: str) -> AbstractAsyncContextManager[Connection]: ...
+
+    async def learn(self, whereabouts: Whereabouts) -> None: ...
+
+    def dismissed(self, reason: str) -> None:
+        """The coordinator will not have this node back, so whoever runs it should stop it."""
 
 
 class Node:
-    def __init__(
-        self, folder: Path, dial: Dial, settings: Settings, *, private: Sequence[Path], owners_tools: bool
-    ) -> None:
-        """`private` paths are hidden from every job."""
+    def __init__(self, folder: Path, ties: Ties, lending: Lending) -> None:
         self.mailbox: Mailbox[_Message] = Mailbox("the node", 1024)
         self._folder = folder
-        self._dial = dial
-        self._settings = settings
-        self._private = private
-        self._owners_tools = owners_tools
+        self._ties = ties
+        self._lending = lending
 
     async def run(self, me: Actor) -> None:
         self._folder.mkdir(exist_ok=True)
-        self._instance = secrets.token_hex(8)
         self._jobs: dict[str, JobRun] = {}
         async with (
-            open_backend(self._folder / "seats", private=self._private) as backend,
+            open_backend(self._folder / "seats", private=self._lending.private) as backend,
             open_supervisor() as services,
         ):
-            offer = _offer(self._folder, self._settings, await measure(backend))
-            self._backlog = backlog = Backlog(offer)
+            offer = self._lending.offer(self._folder, await measure(backend), backend.gpus)
+            if offer.measurement.advice:
+                log.warning("%s", offer.measurement.advice)
+            self._backlog = backlog = Backlog(offer, secrets.token_hex(8))
             me.describe = lambda: {"queued": len(backlog.queue), "running": len(backlog.running)}
-            folder = self._folder / "cache"
-            blobs = BlobStore(folder, durable=False)
-            self._courier = Courier(self._dial, blobs)
-            self._cache = Cache(folder, blobs, self._courier, self._settings.node_cache, backend.owner)
-            self._link = Uplink(self._dial, lambda: _Greet().ask(self.mailbox), self.mailbox.tell)
-            await self._cache.sweep()
-            await services.start(Child("courier", self._courier.run, self._courier.mailbox))
-            await services.start(Child("cache", self._cache.run, self._cache.mailbox))
-            await services.start(Child("link", self._link.run))
+            await self._start_services(services, backend)
+            fitter = Fitter(backend, offer, self._lending, self._cache, self._courier)
+            await fitter.setups.sweep()
             try:
                 with ungrouped():
-                    async with open_supervisor() as seats, trio.open_nursery() as self._deliveries:
-                        self._seating = Seating(
-                            seats,
-                            backend,
-                            self.mailbox,
-                            self._private,
-                            spare=2 * math.ceil(offer.cpus),
-                            owners_tools=self._owners_tools,
-                        )
+                    async with open_supervisor() as seats, trio.open_nursery() as self._errands:
+                        self._seating = Seating(seats, fitter, self.mailbox, spare=2 * math.ceil(offer.cpus))
                         me.ready()
                         await self._dispatch()
             except trio.Cancelled:
@@ -126,18 +115,41 @@ class Node:
                     await self._say_goodbye()
                 raise
 
+    async def _start_services(self, services: Supervisor, backend: Backend) -> None:
+        settings, folder, tell = self._lending.settings, self._folder / "cache", self.mailbox.tell
+        blobs = BlobStore(folder, durable=False)
+        self._courier = Courier(self._ties.dial, blobs)
+        self._cache = Cache(folder, blobs, self._courier, settings.node_cache, backend.owner)
+        self._link = Uplink(self._ties.dial, lambda: _Greet().ask(self.mailbox), tell)
+        shed = partial(tell, _Shed())
+        self._guard = Guard(
+            settings.owner, lambda stance: tell(Stance(*stance)), shed, lambda: bool(self._jobs)
+        )
+        await self._cache.sweep()
+        await services.start(Child("courier", self._courier.run, self._courier.mailbox))
+        await services.start(Child("cache", self._cache.run, self._cache.mailbox))
+        await services.start(Child("guard", self._guard.run))
+        if settings.node_memory:
+            await services.start(
+                Child("memory cap", partial(hold_to_cap, settings.node_memory, self._jobs, shed))
+            )
+        await services.start(Child("link", self._link.run))
+
     async def _dispatch(self) -> None:
         backlog = self._backlog
         while True:
             messages: list[_Message] = []
             with trio.move_on_at(min(backlog.deadline(), self._seating.deadline())):
                 messages = await self.mailbox.receive_all()
-            now = trio.current_time()
+            now, mode = trio.current_time(), backlog.mode
             for message in messages:
                 self._handle(message, now)
+            if backlog.mode != mode:
+                self._change_mode()
             while attempt := backlog.start_next(now):
                 self._jobs[attempt.id] = job = JobRun(attempt, self._cache, self._courier, self._link.send)
                 self._seating.seat(job)
+                self._guard.wake()
             self._seating.close_idle(now)
             for news in backlog.news(now):
                 self._link.send(news)
@@ -148,20 +160,35 @@ class Node:
             case Done(seat, job, outcome, reusable):
                 del self._jobs[job.attempt.id]
                 backlog.vacate(job.attempt.id)
+                if outcome.reason in ("exit", "signal", "cannot_execute", "setup") and not outcome.succeeded:
+                    outcome = self._blame(outcome)
                 if reusable:
                     self._seating.vacate(seat)
                 if job.pins:
-                    self._deliveries.start_soon(self._deliver, job, outcome)
+                    self._errands.start_soon(self._deliver, job, outcome)
                 else:
                     backlog.finish(job.attempt.id, outcome, now)
             case _Delivered(attempt, outcome):
                 backlog.finish(attempt, outcome, now)
             case _Greet():
-                backlog.reconnected(now)
-                message.reply(Hello(PROTOCOL, self._instance, backlog.offer, backlog.holding()))
+                message.reply(backlog.hello(now, time.time()))
+            case Stance():
+                backlog.stance = message
+                self._link.send(message)
+            case _Shed():
+                self._shed()
             case _:
                 for order in message:
                     self._obey(order, now)
+
+    def _blame(self, failure: Outcome) -> Outcome:
+        """On a broken disk every job fails, each in its own way, and none through its own fault."""
+        trouble = self._cache.disk_trouble()
+        return (
+            evolve(failure, reason="node_fault", exit_code=None, detail=f"the node failed it: {trouble}")
+            if trouble
+            else failure
+        )
 
     def _obey(self, order: ToNode, now: float) -> None:
         match order:
@@ -172,10 +199,30 @@ class Node:
             case Cancel(attempts):
                 for doomed in self._backlog.cancel(attempts):
                     self._jobs[doomed.id].stop()
+            case Order(mode):
+                self._backlog.order = mode
+            case Whereabouts():
+                self._errands.start_soon(self._ties.learn, order)
+            case Refused(reason, final=True):
+                self._ties.dismissed(reason)
             case ReadOutput() if attempt := self._backlog.find(order.attempt):
                 attempt.readers = [*attempt.readers[-READERS:], order]
                 if job := self._jobs.get(attempt.id):
                     job.answer_readers()
+
+    def _change_mode(self) -> None:
+        backlog = self._backlog
+        cause = backlog.stance.reason if backlog.stance.mode == "evict" else "the node was drained"
+        for job in self._jobs.values():
+            if backlog.mode == "evict":
+                job.stop(Outcome("evicted", detail=f"it was evicted, as {cause}"))
+            job.freeze(backlog.mode == "freeze")
+
+    def _shed(self) -> None:
+        """The youngest job has the least to lose, and one that may not run again goes last."""
+        if alive := [job for job in reversed(self._jobs.values()) if not job.stopped]:
+            victim = min(alive, key=lambda job: (job.attempt.spec.at_most_once, job.attempt.spec.priority))
+            victim.stop(Outcome("node_memory", detail="it was evicted, as its node ran short of memory"))
 
     async def _deliver(self, job: JobRun, outcome: Outcome) -> None:
         """A result is reported only once the coordinator has the files that it names."""

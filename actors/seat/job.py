@@ -1,19 +1,23 @@
 """The job actor: one attempt, from fetching its inputs to an outcome whose files are in the cache."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import trio
+from attrs import evolve
 
 from moorage.actors.node.cache import Cache, Key
 from moorage.actors.node.courier import Courier
 from moorage.actors.node.link import RefusedError
 from moorage.actors.seat.harvest import Harvest, TooMuchOutputError
 from moorage.actors.seat.logs import LogSpool
-from moorage.confinement.interface import Exit, Launch, Placement, Process, Sandbox
+from moorage.actors.seat.place import Place
+from moorage.confinement.interface import Exit, Launch, Placement, Process
 from moorage.model import limits
 from moorage.model.backlog import Attempt
 from moorage.model.jobs import Outcome, argv_of
+from moorage.model.masking import Masker
 from moorage.model.messages import Output
 from moorage.model.units import format_size
 from moorage.runtime.actor import become, ungrouped
@@ -31,19 +35,41 @@ class JobRun:
         self._cache = cache
         self._courier = courier
         self._send = send
-        self._stdout = LogSpool(cache.scratch_path)
-        self._stderr = LogSpool(cache.scratch_path)
+        self._stdout = LogSpool(cache.scratch_path, attempt.secrets.values())
+        self._stderr = LogSpool(cache.scratch_path, attempt.secrets.values())
         self._process: Process | None = None
         self._chore: trio.CancelScope | None = None
-        self._stopped: Outcome | None = None
+        self._frozen = False
+        self.stopped: Outcome | None = None
+        self.began = False
+        self.forerunner: JobRun | None = None
+        """The run of its --setup, if it is the one that waits for that."""
 
     def stop(self, why: Outcome = _CANCELLED) -> None:
         """Unlike cancelling the actor, this keeps the logs and the seat."""
-        self._stopped = self._stopped or why
+        self.stopped = self.stopped or why
         if self._chore is not None:
             self._chore.cancel()
         if self._process is not None:
             self._process.kill()
+
+    def freeze(self, frozen: bool) -> None:
+        self._frozen = frozen
+        for target in self._process, self.forerunner:
+            if target is not None:
+                target.freeze(frozen)
+
+    @contextmanager
+    def chore(self) -> Iterator[None]:
+        """Work on the job's behalf, which `stop` cuts short."""
+        with trio.CancelScope() as self._chore:
+            if self.stopped:
+                self._chore.cancel()
+            yield
+
+    def after(self, forerunner: "JobRun") -> None:
+        self.forerunner = forerunner
+        forerunner.freeze(self._frozen)
 
     def answer_readers(self) -> None:
         waiting = []
@@ -55,44 +81,48 @@ class JobRun:
                 waiting.append(reader)
         self.attempt.readers = waiting
 
-    async def run(self, sandbox: Sandbox) -> Outcome:
-        inputs: list[Key] = []
+    async def run(self, place: Place, *, keep_files: bool = True) -> Outcome:
+        attempt, inputs = self.attempt, list[Key]()
         harvest = Harvest(self._cache.scratch_path)
+        if lost := [name for name in attempt.spec.secrets if name not in attempt.secrets]:
+            return Outcome("no_secret", detail=f"the secret {lost[0]} was removed while the job waited")
         try:
-            with become(f"job {self.attempt.batch}.{self.attempt.index}"):
-                launch = await self._prepare(inputs)
-                if launch is None:
-                    return _CANCELLED
-                async with sandbox.start(launch) as self._process:
-                    if self._stopped:
+            with become(f"job {attempt.batch}.{attempt.index}"):
+                launch = await self._prepare(place, inputs)
+                if self.stopped:
+                    return evolve(self.stopped, began=False)
+                self.began = True
+                async with place.sandbox.start(launch) as self._process:
+                    if self.stopped:
                         self._process.kill()
+                    elif self._frozen:
+                        self._process.freeze(True)
                     ending = await self._attend(self._process)
-                    if ending.wrote and not self._stopped:
+                    refusals = place.refusals()
+                    if ending.wrote and keep_files and not self.stopped:
                         await self._harvest(self._process, harvest)
-                return await self._conclude(ending, harvest)
+                return await self._conclude(ending, harvest, refusals)
         finally:
             self._process = None
             self._cache.unpin(inputs)
             for scratch in self._stdout, self._stderr, harvest:
                 scratch.discard()
 
-    async def _prepare(self, pins: list[Key]) -> Launch | None:
-        spec, job = self.attempt.spec, self.attempt.job
+    async def _prepare(self, place: Place, pins: list[Key]) -> Launch:
+        attempt, spec, job = self.attempt, self.attempt.spec, self.attempt.job
         layers, placements = list[Path](), list[Placement]()
-        if not self._stopped and (spec.tree or spec.handed or job.files or job.trees):
-            with trio.CancelScope() as self._chore:
-                layers, placements = await self._cache.inputs(self.attempt.id, spec, job, pins)
-        if self._stopped:
-            return None
+        if spec.tree or spec.handed or job.files or job.trees:
+            with self.chore():
+                layers, placements = await self._cache.inputs(attempt.id, spec, job, pins)
         return Launch(
             argv_of(spec.command, job.words),
-            spec.env,
+            place.env | spec.env | attempt.secrets,
             layers,
             placements,
             spec.cwd,
             spec.stdin,
             spec.needs.cpus,
-            spec.needs.memory_bytes or None,
+            spec.needs.memory_bytes or place.memory_cap,
             spec.needs.disk_bytes or None,
             spec.timeout_seconds,
         )
@@ -130,13 +160,13 @@ class JobRun:
     async def _harvest(self, process: Process, harvest: Harvest) -> None:
         spec = self.attempt.spec
         try:
-            with trio.CancelScope() as self._chore:
+            with self.chore():
                 patterns = spec.outputs + self.attempt.job.outputs
                 await trio.to_thread.run_sync(harvest.gather, process, spec.cwd, patterns)
         except TooMuchOutputError as error:
             self.stop(Outcome("output_limit", None, str(error)))
 
-    async def _conclude(self, ending: Exit, harvest: Harvest) -> Outcome:
+    async def _conclude(self, ending: Exit, harvest: Harvest, refusals: tuple[str, ...]) -> Outcome:
         stdout, stderr = await self._stdout.finish(), await self._stderr.finish()
         copies = list(harvest.copies)
         for spool, log in (self._stdout, stdout), (self._stderr, stderr):
@@ -144,8 +174,9 @@ class JobRun:
                 copies.append((spool.path, log.digest, log.size))
         if copies:
             await self._cache.admit(copies, self.pins)
-        why = self._stopped or Outcome(ending.ending, ending.code, ending.detail)
+        why = self.stopped or Outcome(ending.ending, ending.code, ending.detail)
+        if refusals and self.attempt.secrets:
+            refusals = tuple(map(Masker(self.attempt.secrets.values()).text, refusals))
         usage = round(ending.wall_seconds, 6), round(ending.cpu_seconds, 6), ending.peak_memory_bytes
-        return Outcome(
-            why.reason, why.exit_code, why.detail, *usage, stdout, stderr, harvest.files, harvest.tree
-        )
+        kept = harvest.files, harvest.tree
+        return Outcome(why.reason, why.exit_code, why.detail, *usage, stdout, stderr, *kept, refusals)

@@ -1,26 +1,31 @@
 """One output stream of a running job: in memory while it is short, and then in a file."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from hashlib import sha256
 from pathlib import Path
 
 import trio
 
 from moorage.model.jobs import INLINE_LOG_BYTES, Log
+from moorage.model.masking import Masker
 
 SPILL_BYTES = 512 << 10
 READ_BYTES = 128 << 10
 
 
 class LogSpool:
-    def __init__(self, new_path: Callable[[], Path]) -> None:
+    def __init__(self, new_path: Callable[[], Path], secrets: Collection[str]) -> None:
+        self._masker = Masker(secrets) if secrets else None
         self.size = 0
         self.path: Path | None = None
         self._new_path = new_path
         self._tail = bytearray()
 
     async def write(self, data: bytes) -> None:
+        await self._keep(self._masker.feed(data) if self._masker else data)
+
+    async def _keep(self, data: bytes) -> None:
         self._tail += data
         self.size += len(data)
         if len(self._tail) >= SPILL_BYTES:
@@ -49,6 +54,8 @@ class LogSpool:
 
     async def finish(self) -> Log:
         """If the result has a digest, its content is at `path`."""
+        if self._masker:
+            await self._keep(self._masker.flush())
         if self.size <= INLINE_LOG_BYTES:
             return Log(self.size, bytes(self._tail))
         await self._spill()

@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Callable, Hashable
+from contextlib import AbstractAsyncContextManager
 
-import trio
-from attrs import frozen
+from attrs import evolve, frozen
 
 from moorage.actors.seat.job import JobRun
-from moorage.confinement.interface import Backend, Policy, SandboxError
+from moorage.actors.seat.place import NotSeatedError, Place
+from moorage.confinement.interface import GrantError, SandboxError
 from moorage.model.errors import MoorageError
 from moorage.model.jobs import Outcome
 from moorage.runtime.actor import Actor
@@ -15,6 +16,8 @@ from moorage.runtime.mailbox import Address, Mailbox
 from moorage.runtime.packs import BlobError
 
 log = logging.getLogger(__name__)
+
+OpenPlace = Callable[[JobRun], AbstractAsyncContextManager[Place]]
 
 
 @frozen
@@ -26,38 +29,39 @@ class Done:
 
 
 class Seat:
-    def __init__(
-        self,
-        key: Hashable,
-        first: JobRun,
-        backend: Backend,
-        policy: Callable[[], Policy],
-        parent: Address[Done],
-    ) -> None:
+    def __init__(self, key: Hashable, first: JobRun, open_place: OpenPlace, parent: Address[Done]) -> None:
         """`key` stands for the user and the grants: only work with an equal key may follow in this seat."""
         self.key = key
         self.mailbox: Mailbox[JobRun | None] = Mailbox("a seat", 1)
         """After each Done: the next job, or None to close."""
         self._first: JobRun | None = first
-        self._backend = backend
-        self._policy = policy
+        self._open_place = open_place
         self._parent = parent
 
     async def run(self, me: Actor) -> None:
         me.ready()
         job, self._first = self._first, None
+        assert job is not None
+        idle = False
         try:
-            policy = await trio.to_thread.run_sync(self._policy)
-            async with self._backend.open_sandbox(policy) as sandbox:
+            async with self._open_place(job) as place:
                 while job is not None:
-                    done = Done(self, job, await job.run(sandbox))
-                    job = None
-                    await self._parent.tell(done)
-                    job = await self.mailbox.receive()
+                    await self._parent.tell(Done(self, job, await job.run(place)))
+                    job, idle = None, True
+                    job, idle = await self.mailbox.receive(), False
         except Exception as error:
-            if job is None:
-                raise
-            expected = isinstance(error, SandboxError | OSError | BlobError | MoorageError)
-            log.error("a seat broke: %s", error, exc_info=not expected)
-            outcome = Outcome("node_fault", detail=f"the node could not run it: {error}"[:2000])
-            await self._parent.tell(Done(self, job, outcome, reusable=False))
+            if job is None:  # The node may yet send the next job here, and must hear that it did not run.
+                log.error("a seat broke between jobs: %s", error)
+                if not idle or (job := await self.mailbox.receive()) is None:
+                    return
+            await self._parent.tell(Done(self, job, _outcome_of(error, job), reusable=False))
+
+
+def _outcome_of(error: Exception, job: JobRun) -> Outcome:
+    if isinstance(error, NotSeatedError):
+        return evolve(error.outcome, began=False)
+    if isinstance(error, GrantError):
+        return Outcome("unfit", detail=str(error), began=False)
+    expected = isinstance(error, SandboxError | OSError | BlobError | MoorageError)
+    log.error("a seat broke: %s", error, exc_info=None if expected else error)
+    return Outcome("node_fault", detail=f"the node could not run it: {error}"[:2000], began=job.began)

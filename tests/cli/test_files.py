@@ -130,7 +130,8 @@ def test_pull_spares_a_file_that_was_edited_meanwhile(moorage):
 
 def test_a_locked_tree_is_removed_and_a_link_to_outside_never_comes_back(moorage, tmp_path):
     (target := tmp_path / "target").write_text("intact")
-    script = f"mkdir -p a/b; echo x > a/b/f; ln -s {target} out; ln -s ../../target a/up; mkfifo p; chmod 000 a/b a"
+    script = f"mkdir -p a/b; echo x > a/b/f; ln -s {target} out; ln -s ../../target a/up; mkfifo p;"
+    script += "chmod 000 a/b a"
     assert moorage.json("run", "-o", ".", "--shell", script)["files"] == ["a/b/f"]
     assert os.listdir(moorage.cwd) == ["a"] and os.listdir(moorage.cwd / "a") == ["b"]
     assert target.read_text() == "intact"

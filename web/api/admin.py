@@ -1,38 +1,69 @@
 """Routes about the coordinator itself."""
 
 import re
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import closing
 from functools import partial
-from typing import Any
 
+import trio
 from attrs import frozen
 from quart import Blueprint, Response, request
 
-from moorage.actors.coordinator.desk import Desk
+from moorage.actors.coordinator import archive, backups
 from moorage.actors.coordinator.record import ledger, views
 from moorage.model.errors import UsageError
-from moorage.runtime.codec import converter
 from moorage.web.api.daemon import answer, body, current, number, user
+from moorage.web.api.fleet import list_nodes
 
 routes = Blueprint("admin", __name__)
-
-
-def _nodes(desk: Desk) -> list[dict[str, Any]]:
-    listed = []
-    for node in desk.fleet.nodes.values():
-        offer = converter.unstructure(node.offer)
-        state = "online" if node.online else "offline"
-        listed.append({"name": node.name, "state": state, **offer.pop("measurement"), **offer})
-    return listed
 
 
 @routes.get("/status")
 async def status() -> Response:
     daemon = current()
-    nodes = await daemon.coordinator.scheduler.call(_nodes)
+    nodes = await daemon.coordinator.scheduler.call(list_nodes)
     counts = await daemon.coordinator.record.read(views.counts)
     counts["nodes"] = sum(node["state"] == "online" for node in nodes)
     tree = {"tree": daemon.root.statistics()} if number("tree") else {}
-    return answer(daemon.facts | {"counts": counts, "nodes": nodes} | tree)
+    backup = await daemon.coordinator.record.read(backups.latest)
+    backup["age_seconds"] = backup["time"] and round(time.time() - backup["time"])
+    addresses = daemon.coordinator.announcer.whereabouts.addresses
+    return answer(
+        daemon.facts | {"addresses": addresses, "counts": counts, "nodes": nodes, "backup": backup} | tree
+    )
+
+
+@routes.get("/backup")
+async def read_backup() -> Response:
+    coordinator = current().coordinator
+
+    def next_piece(chunks: Iterator[bytes]) -> bytes:
+        piece = bytearray()
+        while len(piece) < archive.CHUNK_BYTES and (chunk := next(chunks, None)):
+            piece += chunk
+        return bytes(piece)
+
+    async def stream() -> AsyncIterator[bytes]:
+        async with coordinator.collector.pause:
+            with closing(archive.write(coordinator.folder)) as chunks:
+                while piece := await trio.to_thread.run_sync(next_piece, chunks):
+                    yield piece
+
+    return Response(stream(), content_type="application/x-tar")
+
+
+@frozen
+class _Saved:
+    file: str
+
+
+@routes.post("/backup")
+async def note_backup() -> Response:
+    await current().coordinator.record.write(
+        partial(backups.note, user=user(), file=(await body(_Saved)).file)
+    )
+    return answer({})
 
 
 @frozen

@@ -3,6 +3,7 @@
 import hmac
 import logging
 import socket
+import time
 from typing import Any
 
 import hypercorn.trio
@@ -11,14 +12,15 @@ from quart import Response, g, request
 from quart_trio import QuartTrio
 from werkzeug.exceptions import HTTPException
 
+from moorage.actors.coordinator.record import tokens
 from moorage.actors.coordinator.record.writer import StorageError
 from moorage.model.errors import MoorageError, NotFoundError, UsageError
 from moorage.runtime.actor import Actor
 from moorage.runtime.codec import DecodeError
 from moorage.runtime.mailbox import ActorDownError
 from moorage.runtime.packs import BlobError
-from moorage.web.api import admin, batches, blobs
-from moorage.web.api.daemon import OWNER, Daemon, answer
+from moorage.web.api import admin, batches, blobs, fleet
+from moorage.web.api.daemon import Daemon, answer
 
 log = logging.getLogger(__name__)
 
@@ -41,16 +43,22 @@ _STATUS: list[tuple[type[Exception], int]] = [
 def make_app(daemon: Daemon) -> QuartTrio:
     app = QuartTrio("moorage", static_folder=None)
     app.config.update(MAX_CONTENT_LENGTH=REQUEST_BYTES, RESPONSE_TIMEOUT=None)
-    for routes in admin.routes, batches.routes, blobs.routes:
+    for routes in admin.routes, batches.routes, blobs.routes, fleet.routes:
         app.register_blueprint(routes, url_prefix=PREFIX)
 
     @app.before_request
     async def authenticate() -> Response | None:
         # Loopback is no proof: every user of this machine, and every web page that they open, can reach it.
-        shown = request.headers.get("Authorization", "").encode(errors="replace")
-        if not hmac.compare_digest(shown, f"Bearer {daemon.token}".encode()):
-            return answer({"error": "the token is missing or wrong; set MOORAGE_TOKEN"}, 401)
-        g.daemon, g.user = daemon, OWNER
+        shown = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        if hmac.compare_digest(shown.encode(errors="replace"), daemon.token.encode()) and shown:
+            g.user = tokens.OWNER
+        elif holder := await daemon.coordinator.record.read(lambda db: tokens.holder(db, time.time(), shown)):
+            g.user = holder
+        else:
+            return answer(
+                {"error": "the token is missing, wrong, expired or removed; set MOORAGE_TOKEN"}, 401
+            )
+        g.daemon = daemon
         daemon.last_request = trio.current_time()
         return None
 

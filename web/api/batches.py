@@ -11,6 +11,7 @@ from quart import Blueprint, Response, request
 from moorage.actors.coordinator import why
 from moorage.actors.coordinator.record import refs, submissions, views
 from moorage.actors.coordinator.record.ids import ID_DIGITS, Target, resolve
+from moorage.actors.coordinator.record.tokens import OWNER
 from moorage.model.checks import check_spec
 from moorage.model.errors import MoorageError, UsageError
 from moorage.model.jobs import FINAL_STATES, Spec
@@ -35,6 +36,10 @@ async def _batch_id(text: str) -> str:
 async def submit() -> Response:
     coordinator, by = current().coordinator, user()
     piece = await body(submissions.Submission)
+    if (
+        by != OWNER
+    ):  # The shell's tools are paths on the owner's machine, which nobody else may open to a job.
+        piece = evolve(piece, spec=evolve(piece.spec, tool_env={}))
     await trio.to_thread.run_sync(submissions.check, coordinator.blobs, piece)
     obstacle = await coordinator.scheduler.call(lambda desk: desk.submit(by, piece))
     return answer({"id": piece.key[:ID_DIGITS], "obstacle": obstacle})
@@ -89,8 +94,9 @@ async def output(text: str) -> Response:
         news.set()
 
     async def look() -> dict[str, Any]:
-        job, earlier = await coordinator.record.read(lambda db: views.latest(db, resolve(db, text), after))
-        return {"job": job, "earlier": earlier, "live": None}
+        return await coordinator.record.read(lambda db: views.latest(db, resolve(db, text), after)) | {
+            "live": None
+        }
 
     if not text.partition(".")[2].strip("0"):
         raise UsageError("output belongs to a job, so its id needs an index")
@@ -144,6 +150,7 @@ async def renew_inputs(text: str) -> Response:
 class _Retry:
     round: int
     tree: str | None = None
+    setup_tree: str | None = None
     cwd: str | None = None
     tool_env: dict[str, str] | None = None
     timeout_seconds: float | None = None
@@ -158,8 +165,12 @@ async def retry(text: str) -> Response:
     plain["needs"] = plain.get("needs", {}) | asked.needs
     changes = {name: getattr(asked, name) for name in ("tree", "cwd", "tool_env", "timeout_seconds")}
     spec = evolve(codec.structure(plain, Spec), **{k: v for k, v in changes.items() if v is not None})
+    if spec.setup and asked.setup_tree is not None:
+        spec = evolve(spec, setup=evolve(spec.setup, tree=asked.setup_tree))
+    if not by == batch["user"] == OWNER:
+        spec = evolve(spec, tool_env={})
     check_spec(spec)
-    await trio.to_thread.run_sync(refs.demand, coordinator.blobs, [], [spec.tree])
+    await trio.to_thread.run_sync(refs.demand, coordinator.blobs, [], spec.trees)
     if spec.stdin and batch["state"] == "done" and not coordinator.spools.is_whole(batch["id"]):
         if coordinator.spools.size(batch["id"]):
             raise MoorageError("the job ended before all its piped input had come; run it again instead")

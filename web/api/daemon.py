@@ -14,8 +14,6 @@ from moorage.runtime.actor import Actor
 
 T = TypeVar("T")
 
-OWNER = "owner"
-"""The user that the home's own token stands for."""
 LONGEST_WAIT_SECONDS = 30
 _PARSED_IN_LOOP_BYTES = 32 << 10
 

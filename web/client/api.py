@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, cast
 from urllib.parse import quote, urlencode, urlsplit
 
+from moorage.model.addresses import NODE_PORT
 from moorage.model.errors import MoorageError, NotFoundError, UnreachableError, UsageError
 from moorage.runtime.packs import BlobError, Piece, Source, pack, unpack
 from moorage.web.client.home import Home
@@ -21,7 +22,8 @@ PATIENCE_SECONDS = 120
 """How long it waits for one that it has. Waiting for results has no limit."""
 RESTARTS = 5
 """How often one call starts a private coordinator, in case that call is what kills it."""
-ANSWER_SECONDS = 600
+CONNECT_SECONDS = 10
+ANSWER_SECONDS = 300
 DIGESTS_AT_ONCE = 20_000
 
 _ERRORS: dict[int, type[MoorageError]] = {400: UsageError, 404: NotFoundError}
@@ -38,18 +40,30 @@ class _Connection:
     def __init__(self, url: str, token: str) -> None:
         try:
             parts = urlsplit(url)
-            kind = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}[parts.scheme]
-            self._http: http.client.HTTPConnection = kind(
-                parts.hostname or "", parts.port, timeout=ANSWER_SECONDS
-            )
-        except (KeyError, ValueError, http.client.InvalidURL):
-            raise UsageError(f"MOORAGE_URL must look like http://127.0.0.1:7401, not {url!r}") from None
+            if parts.scheme not in ("http", "https") or not parts.hostname:
+                raise ValueError
+            self._secure = parts.scheme == "https"
+            port = parts.port or (NODE_PORT if self._secure else 80)
+            self._http = http.client.HTTPConnection(parts.hostname, port, timeout=CONNECT_SECONDS)
+        except (ValueError, http.client.InvalidURL):
+            raise UsageError(f"MOORAGE_URL must look like https://192.168.1.5:7443, not {url!r}") from None
         if not (token.isascii() and token.isprintable()):
             raise UsageError("MOORAGE_TOKEN holds characters that no token has")
         self._prefix = parts.path.rstrip("/") + PREFIX
+        self._token = token
         self._headers = {"Authorization": f"Bearer {token}"}
 
+    def _connect(self) -> None:
+        self._http.connect()
+        if self._secure:
+            from moorage.web.client.pinning import secure
+
+            self._http.sock = secure(self._http.sock, self._token)
+        self._http.sock.settimeout(ANSWER_SECONDS)
+
     def call(self, method: str, target: str, data: bytes | None) -> http.client.HTTPResponse:
+        if self._http.sock is None:
+            self._connect()
         self._http.request(method, self._prefix + target, data, self._headers)
         return self._http.getresponse()
 
@@ -69,10 +83,11 @@ class Api:
         self.tell = tell
         self.token = token and token.strip()
         self.reached = False
+        self.starts_private = True
         self._idle: list[_Connection] = []
         if url is not None and not token:
             raise UsageError(
-                "MOORAGE_URL needs a token; set MOORAGE_TOKEN to the content of its home's `token` file"
+                "MOORAGE_URL needs a token; set MOORAGE_TOKEN to one from `moorage token create`"
             )
 
     @classmethod
@@ -136,6 +151,15 @@ class Api:
             else:
                 self._idle.append(connection)
 
+    def stream(self, path: str) -> Iterator[bytes]:
+        connection, response = self._call("GET", path, None, {}, stream=True)
+        try:
+            yield from iter(lambda: response.read(1 << 20), b"")
+        except _BROKEN as error:
+            raise UnreachableError(f"the coordinator broke off ({error!r}); its log says why") from None
+        finally:
+            connection.close()
+
     def _json(self, method: str, path: str, data: bytes | None, query: dict[str, Any]) -> Any:
         connection, content = self._call(method, path, data, query, stream=False)
         self._idle.append(connection)
@@ -171,6 +195,9 @@ class Api:
             if response.status == 200:
                 return connection, content
             connection.close()
+            if response.status == 507 and outage.waiting:
+                outage.pause("its disk is refusing")
+                continue
             if response.status not in (502, 503):
                 raise _ERRORS.get(response.status, MoorageError)(
                     self._parse(cast(bytes, content)).get("error")
@@ -183,7 +210,7 @@ class _Outage:
 
     def __init__(self, api: Api, *, waiting: bool) -> None:
         self._api = api
-        self._waiting = waiting and api.reached
+        self.waiting = waiting and api.reached
         self._since: float | None = None
         self._starts = 0
         self._told = False
@@ -195,11 +222,13 @@ class _Outage:
         while (daemon := home.daemon()) is None:
             if home.fleet_file.exists():
                 self.pause(f"start it with `moorage coordinator`, or delete {home.fleet_file} to work alone")
+            elif not api.starts_private:
+                self.pause("start it with `moorage coordinator`")
             elif self._starts == RESTARTS:
                 raise UnreachableError(f"the coordinator keeps failing; see {home.log_file}")
             else:
                 self._starts += 1
-                if note := home.start_private(only_after_crash=self._waiting):
+                if note := home.start_private(only_after_crash=self.waiting):
                     api.tell(note)
         return _Connection(daemon["api_url"], home.token_file.read_text().strip())
 
@@ -208,7 +237,7 @@ class _Outage:
         self._since = self._since or now
         where = f"at {api.url}" if api.url else f"of {api.home.path}"
         patience = PATIENCE_SECONDS if api.reached else FIRST_CONTACT_SECONDS
-        if now - self._since > patience and not self._waiting:
+        if now - self._since > patience and not self.waiting:
             raise UnreachableError(f"the coordinator {where} is down: {cause}")
         if now - self._since > 1 and not self._told:
             self._told = True

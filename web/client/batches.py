@@ -8,8 +8,9 @@ from typing import Any
 
 from moorage.model.errors import MoorageError
 from moorage.web.client.api import POLL_MILLISECONDS, Api, batch_path
+from moorage.web.client.options import Options, resources
 from moorage.web.client.outputs import Delivery, Row
-from moorage.web.client.plan import Gathering, Options, current_folder, pieces, resources, tool_env
+from moorage.web.client.plan import Gathering, current_folder, pieces, tool_env
 from moorage.web.client.results import STREAMS, read_log
 
 FINAL = ("succeeded", "failed", "cancelled", "lost")
@@ -17,13 +18,26 @@ FINAL = ("succeeded", "failed", "cancelled", "lost")
 
 def pages(api: Api, target: str, after: int = 0, *, wait: bool = True) -> Iterator[dict[str, Any]]:
     """Results as they come, with the batch's counts. Without `wait`, only those that are in."""
+    path, told = batch_path(target, "/results"), set[str]()
+    succeeded = bytearray()  # After a restore, a job may come a second time.
     while True:
-        path = batch_path(target, "/results")
         page = api.poll(path, after=after) if wait else api.get(path, after=after)
+        rows, succeeded = page["results"], succeeded or bytearray(page["batch"]["total"] + 1)
+        page["results"] = [row for row in rows if not succeeded[row["index"]]]
+        for row in rows:
+            succeeded[row["index"]] |= row["state"] == "succeeded"
+        if wait and not page["done"]:
+            _tell_left_out(api, page["batch"]["left_out"], told)
         yield page
-        if page["done"] or not (wait or page["results"]):
+        if page["done"] or not (wait or rows):
             return
-        after = page["results"][-1]["seq"] if page["results"] else after
+        after = rows[-1]["seq"] if rows else after
+
+
+def _tell_left_out(api: Api, left_out: dict[str, str], told: set[str]) -> None:
+    for node in left_out.keys() - told:
+        told.add(node)
+        api.tell(f"the node {node} is left out: {left_out[node]}")
 
 
 def jobs(api: Api, target: str, *, unsuccessful: bool = False) -> Iterator[Row]:
@@ -37,6 +51,8 @@ def follow(api: Api, job: str, write: Callable[[str, bytes], None], *, wait: boo
     """Pass on a job's output as it appears, attempt after attempt, and return the job."""
     seen: dict[str, Any] = {"after": 0, "attempt": "", "stdout": 0, "stderr": 0}
 
+    told = set[str]()
+
     def turn_to(attempt: str | None) -> None:
         if attempt != seen["attempt"]:
             seen.update(attempt=attempt or "", stdout=0, stderr=0)
@@ -44,6 +60,8 @@ def follow(api: Api, job: str, write: Callable[[str, bytes], None], *, wait: boo
     while True:
         news = api.poll(batch_path(job, "/output"), **seen, wait_ms=POLL_MILLISECONDS if wait else 500)
         row: Row = news["job"]
+        if row["state"] == "queued" and not row["node"]:
+            _tell_left_out(api, news["left_out"], told)
         if ended := news["earlier"] or (row["state"] in FINAL and row):
             turn_to(ended["attempt"])
             for stream in STREAMS:
@@ -145,7 +163,9 @@ def _renew_inputs(api: Api, batch: dict[str, Any]) -> dict[str, Any]:
         return {}
     if folder != was or not os.path.isdir(folder):
         raise MoorageError(f"its inputs came from {was}; retry from that folder, or add --same-inputs")
-    gathering = Gathering(folder, spec["command"], spec.get("outputs", ()))
+    gathering = Gathering(
+        folder, spec["command"], spec.get("outputs", ()), spec.get("setup", {}).get("command")
+    )
     for _, item, given in rows:
         gathering.add(item, given.get("words", ()), given.get("outputs", ()))
     depth = len(cwd.split("/")) if (cwd := spec.get("cwd", "")) else 0
@@ -164,4 +184,9 @@ def _renew_inputs(api: Api, batch: dict[str, Any]) -> dict[str, Any]:
     ]
     for start, end in pieces(renewed):
         api.post(batch_path(batch["id"], "/inputs"), renewed[start:end])
-    return {"tree": tree, "cwd": inputs.cwd, "tool_env": tool_env(api, spec["command"][0], folder)}
+    return {
+        "tree": tree,
+        "setup_tree": gathering.setup_tree,
+        "cwd": inputs.cwd,
+        "tool_env": tool_env(api, spec["command"][0], folder),
+    }

@@ -14,7 +14,8 @@ from moorage.runtime.packs import PACK_BYTES
 from moorage.web.client import batches
 from moorage.web.client.api import Api, batch_path
 from moorage.web.client.home import Home
-from moorage.web.client.plan import Options, Plan
+from moorage.web.client.options import LISTS, Options
+from moorage.web.client.plan import Plan
 from moorage.web.client.results import Result, fields_of, read_log
 
 TEXT_BYTES = 64 << 20
@@ -110,7 +111,7 @@ class Client:
         if unknown := options.keys() - Options.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
         given: dict[str, Any] = dict(options)
-        for name in "inputs", "outputs", "after":
+        for name in LISTS:
             if isinstance(given.get(name), str | os.PathLike):
                 given[name] = [given[name]]
         if isinstance(command, str) and not options.get("shell"):

@@ -6,52 +6,19 @@ import secrets
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any
 
 from moorage.confinement.tool_variables import TOOL_VARIABLES
 from moorage.model import globs, limits
 from moorage.model.errors import MoorageError, UsageError
 from moorage.model.template import Item, Template
-from moorage.model.units import parse_duration, parse_size
 from moorage.web.client.api import Api
 from moorage.web.client.inputs import Inputs, Mention, depth_of
 from moorage.web.client.mentions import Mentions, script_position
+from moorage.web.client.options import Options, grants, resources
 
 PIECE_JOBS = 5000
 PIECE_BYTES = 4 << 20
-
-
-class Options(TypedDict, total=False):
-    """The flags of `run` and `map`, by the same names."""
-
-    inputs: Sequence[str | os.PathLike[str]]
-    outputs: Sequence[str]
-    env: Mapping[str, str]
-    shell: bool
-    cpus: float
-    memory: int | str | None
-    disk: int | str | None
-    timeout: float | str | None
-    no_exec_written: bool
-    retries: int
-    at_most_once: bool
-    priority: int
-    after: Sequence[str]
-    max_fails: int | None
-    max_running: int | None
-    marker: str | None
-
-
-def resources(options: Options) -> dict[str, Any]:
-    """The part of a spec that a retry may change."""
-    needs: dict[str, Any] = {"cpus": options["cpus"]} if options.get("cpus") is not None else {}
-    for name, size in ("memory", options.get("memory")), ("disk", options.get("disk")):
-        if size is not None:
-            needs[f"{name}_bytes"] = parse_size(str(size))
-            if not needs[f"{name}_bytes"]:
-                raise UsageError(f"--{name} must be more than zero; leave it out for no limit")
-    timeout = options.get("timeout")
-    return {"needs": needs, "timeout_seconds": None if timeout is None else parse_duration(str(timeout))}
 
 
 def current_folder() -> str:
@@ -82,8 +49,12 @@ def tool_env(api: Api, program: str | None, folder: str) -> dict[str, str]:
 class Gathering:
     """Finds the inputs of a batch. A retry does this again, from what the coordinator kept."""
 
-    def __init__(self, folder: str, command: Sequence[str | None], outputs: Sequence[str]) -> None:
+    def __init__(
+        self, folder: str, command: Sequence[str | None], outputs: Sequence[str], setup: str | None
+    ) -> None:
         self.mentions = Mentions(folder)
+        self.setup_tree = ""
+        self._for_setup = list(self.mentions.in_command([(0, setup)], 0)) if setup else []
         self._folder = folder
         self._script_at = script_position(command)
         self._open = [at for at, word in enumerate(command) if word is None]
@@ -106,10 +77,11 @@ class Gathering:
         self, asked: Sequence[str], home: str, least_depth: int = 0, *, hashing: bool = True
     ) -> tuple[Inputs, str, list[dict[str, Any]]]:
         """The inputs, the manifest of the shared ones, and each job's own."""
-        paths = [path for mentions in (self._shared, *self._own) for path, _ in mentions]
+        paths = [path for mentions in (self._shared, self._for_setup, *self._own) for path, _ in mentions]
         paths += [os.path.normpath(path) for path in asked]
         depth = max(least_depth, max(map(depth_of, paths), default=0))
         inputs = Inputs(self._folder, depth, home, hashing=hashing)
+        self.setup_tree = inputs.share((), self._for_setup)
         tree = inputs.share(asked, self._shared)
         return inputs, tree, [inputs.own(mentions) if mentions else {} for mentions in self._own]
 
@@ -149,7 +121,7 @@ class Plan:
         if options.get("shell"):
             self.command[:0] = "/bin/sh", "-c"
         self._check()
-        self._resources = resources(options)
+        self._resources, self._grants = resources(options), grants(options)
         self._gather(dry_run)
 
     def _fill(
@@ -190,17 +162,19 @@ class Plan:
                 raise MoorageError(f"the command {program!r} does not exist here; check its path")
 
     def _gather(self, dry_run: bool) -> None:
-        gathering = Gathering(self.folder, self.command, self.outputs)
+        gathering = Gathering(self.folder, self.command, self.outputs, self._options.get("setup"))
         for item, job in zip(self.items, self.jobs, strict=True):
             gathering.add(item, job.get("words", ()), job.get("outputs", ()))
         self.asked = [os.fspath(path) for path in self._options.get("inputs", ())]
         self.inputs, self._tree, own = gathering.collect(
             self.asked, str(self._api.home.path), hashing=not dry_run
         )
+        self._setup_tree = gathering.setup_tree
         for job, files in zip(self.jobs, own, strict=True):
             job.update(files)
         self.notes += self.inputs.notes
-        self.absolute = list(gathering.mentions.absolute)
+        granted = tuple(self._grants["needs"]["read"] + self._grants["needs"]["write"])
+        self.absolute = [path for path in gathering.mentions.absolute if not path.startswith(granted)]
 
     def submit(
         self,
@@ -222,8 +196,9 @@ class Plan:
             "stdin": stdin,
             "tool_env": tool_env(self._api, self.command[0], self.folder),
         }
-        if options.get("no_exec_written"):
-            spec["needs"] = spec["needs"] | {"controls": ["exec_written"]}
+        spec |= self._grants | {"needs": spec["needs"] | self._grants["needs"]}
+        if "setup" in spec:
+            spec["setup"] = spec["setup"] | {"tree": self._setup_tree}
         given: dict[str, Any] = dict(options)
         passed = "retries", "at_most_once", "priority", "after", "max_fails", "max_running"
         spec |= {name: given[name] for name in passed if given.get(name) is not None}

@@ -12,7 +12,7 @@ STREAMS = ("stdout", "stderr")
 
 _COPIED = (
     *("id", "batch", "index", "item", "state", "reason", "detail", "exit_code", "node", "attempts"),
-    *("wall_seconds", "cpu_seconds", "peak_memory_bytes"),
+    *("wall_seconds", "cpu_seconds", "peak_memory_bytes", "refusals"),
 )
 
 
@@ -31,6 +31,7 @@ class Result:
     stdout_truncated: bool
     stderr_truncated: bool
     files: list[str]
+    refusals: list[str]
     node: str | None
     attempts: int
     wall_seconds: float

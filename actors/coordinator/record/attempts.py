@@ -10,10 +10,10 @@ from attrs import evolve
 from moorage.actors.coordinator.record import ledger, refs
 from moorage.actors.coordinator.record.ids import Target
 from moorage.actors.coordinator.record.schema import Db
-from moorage.model.fleet import Began, Change, Ended, Leased
-from moorage.model.jobs import Job, Outcome, job_id
+from moorage.model.fleet import Began, Benched, Change, Ended, Leased, LeftOut
+from moorage.model.jobs import Final, Job, Outcome, job_id
 from moorage.model.lifecycle import Tally
-from moorage.model.placement import Batch, Queued
+from moorage.model.placement import Batch, Lease, Queued
 from moorage.runtime import codec
 
 WINDOW = 256
@@ -39,6 +39,12 @@ def store(db: Db, time: float, changes: Sequence[Change]) -> None:
             leased.append((*job, lease.attempt, lease.node.name))
         elif isinstance(change, Began):
             began.append((time, *job))
+        elif isinstance(change, LeftOut):
+            row = lease.batch.number, lease.node.name, change.reason
+            if db.execute("INSERT OR IGNORE INTO exclusions VALUES (?, ?, ?)", row).rowcount:
+                _note(db, time, "node.left_out", lease, batch=lease.batch.id, reason=change.reason[:300])
+        elif isinstance(change, Benched):
+            _note(db, time, "node.benched", lease, reason=lease.node.benched)
         else:
             freed.append(job)
             if isinstance(change, Ended):
@@ -52,6 +58,10 @@ def store(db: Db, time: float, changes: Sequence[Change]) -> None:
             db.executemany(statement, rows)
     if ended:
         _store_results(db, time, ended)
+
+
+def _note(db: Db, time: float, kind: str, lease: Lease, **particulars: str) -> None:
+    ledger.note(db, time, kind, ledger.COORDINATOR, node=lease.node.name, **particulars)
 
 
 def last_result(db: Db) -> int:
@@ -71,7 +81,7 @@ def _store_results(db: Db, time: float, ended: Sequence[Ended]) -> None:
             refs.hold(db, batch.number, blobs, [outcome.tree])
         if state:
             counts[batch.number, state] += 1
-        particulars = {
+        particulars: dict[str, Any] = {
             "job": job_id(batch.id, position),
             "attempt": lease.attempt,
             "node": node.name,
@@ -80,6 +90,8 @@ def _store_results(db: Db, time: float, ended: Sequence[Ended]) -> None:
             "exit_code": outcome.exit_code,
             "result": sha256(text.encode()).hexdigest(),
         }
+        if outcome.refusals:
+            particulars["refusals"] = outcome.refusals
         events.append((f"job.{state or 'requeued'}", batch.user, particulars))
     db.executemany("INSERT INTO results VALUES (?, ?, ?, ?, ?, ?, ?)", results)
     db.executemany(
@@ -101,8 +113,8 @@ def _count(db: Db, time: float, number: int, state: str, count: int) -> None:
     )
 
 
-def stop(db: Db, time: float, user: str, target: Target, why: Outcome) -> int:
-    """End the target's unfinished jobs as cancelled, and return how many there were."""
+def stop(db: Db, time: float, user: str, target: Target, why: Outcome, state: Final = "cancelled") -> int:
+    """End the target's unfinished jobs, and return how many there were."""
     number, span, before = target.batch["number"], target.span, last_result(db)
     count = db.execute(
         """INSERT INTO results (batch, position, attempt, node, ended, outcome)
@@ -112,15 +124,15 @@ def stop(db: Db, time: float, user: str, target: Target, why: Outcome) -> int:
     ).rowcount
     if count:
         db.execute(
-            """UPDATE jobs SET state = 'cancelled', result = results.seq,
+            """UPDATE jobs SET state = ?, result = results.seq,
                 attempts = attempts + (leases.started IS NOT NULL)
             FROM results LEFT JOIN leases USING (batch, position)
             WHERE results.seq > ? AND jobs.batch = results.batch AND jobs.position = results.position""",
-            (before,),
+            (state, before),
         )
         db.execute("DELETE FROM leases WHERE batch = ? AND position BETWEEN ? AND ?", span)
-        _count(db, time, number, "cancelled", count)
-        ledger.note(db, time, "batch.cancelled", user, batch=target.id, jobs=count, reason=why.reason)
+        _count(db, time, number, state, count)
+        ledger.note(db, time, f"batch.{state}", user, batch=target.id, jobs=count, reason=why.reason)
     return count
 
 
@@ -129,6 +141,8 @@ def keep_last_words(db: Db, seq: int, late: Outcome) -> None:
     if (row := db.execute("SELECT batch, outcome FROM results WHERE seq = ?", (seq,)).fetchone()) is None:
         return
     outcome = evolve(codec.loads(row["outcome"], Outcome), stdout=late.stdout, stderr=late.stderr)
-    outcome = evolve(outcome, wall_seconds=late.wall_seconds, cpu_seconds=late.cpu_seconds)
+    outcome = evolve(
+        outcome, wall_seconds=late.wall_seconds, cpu_seconds=late.cpu_seconds, refusals=late.refusals
+    )
     db.execute("UPDATE results SET outcome = ? WHERE seq = ?", (codec.dumps(outcome), seq))
     refs.hold(db, row["batch"], outcome.blobs, [])

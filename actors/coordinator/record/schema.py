@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from moorage.model.errors import MoorageError
@@ -77,10 +77,40 @@ MIGRATIONS = [
         manifest INTEGER NOT NULL,  -- 1 if the blobs that it lists are held too
         PRIMARY KEY (batch, digest, manifest)
     ) WITHOUT ROWID;
+    CREATE TABLE exclusions (       -- why a node was left out of a batch
+        batch INTEGER NOT NULL,
+        node TEXT NOT NULL,
+        reason TEXT NOT NULL,
+        PRIMARY KEY (batch, node)
+    ) WITHOUT ROWID;
     CREATE TABLE nodes (
         name TEXT PRIMARY KEY,
-        instance TEXT NOT NULL,
-        offer TEXT NOT NULL
+        key TEXT NOT NULL,          -- the hash of its public key, or 'local'
+        revoked INTEGER NOT NULL DEFAULT 0,
+        mode TEXT NOT NULL DEFAULT 'run',
+        instance TEXT,              -- this and the rest are from its last Hello
+        serial INTEGER NOT NULL DEFAULT 0,
+        offer TEXT
+    );
+    CREATE TABLE join_codes (
+        hash TEXT PRIMARY KEY,
+        expires REAL NOT NULL,
+        used_by TEXT                -- the hash of the key that used it
+    );
+    CREATE TABLE secrets (
+        name TEXT PRIMARY KEY,
+        sealed BLOB NOT NULL,
+        updated REAL NOT NULL
+    );
+    CREATE TABLE tokens (
+        name TEXT PRIMARY KEY,
+        hash TEXT NOT NULL UNIQUE,
+        created REAL NOT NULL,
+        expires REAL
+    );
+    CREATE TABLE facts (
+        name TEXT PRIMARY KEY,
+        value TEXT NOT NULL
     );
     CREATE TABLE ledger (
         seq INTEGER PRIMARY KEY,
@@ -106,6 +136,15 @@ def connect(path: Path | str, *, write: bool) -> Db:
         db.close()
         raise
     return db
+
+
+def is_outdated(path: Path) -> bool:
+    """Whether opening it to write would migrate it."""
+    if not path.exists():
+        return False
+    with closing(connect(path, write=False)) as db, suppress(sqlite3.DatabaseError):
+        return bool(0 < db.execute("PRAGMA user_version").fetchone()[0] < len(MIGRATIONS))
+    return False
 
 
 def _prepare(db: Db, path: Path | str) -> None:

@@ -54,7 +54,7 @@ def check(blobs: BlobStore, piece: Submission) -> None:
     for index, job in enumerate(piece.jobs, piece.first):
         check_job(job, index, words, room)
     files, trees = _blobs_of(piece.jobs)
-    refs.demand(blobs, files, [*trees, piece.spec.tree])
+    refs.demand(blobs, files, [*trees, *piece.spec.trees])
 
 
 def _blobs_of(jobs: Sequence[Job | Inputs]) -> tuple[set[str], set[str]]:
@@ -89,7 +89,7 @@ def take(db: Db, time: float, user: str, piece: Submission) -> int | None:
         ],
     )
     files, trees = _blobs_of(piece.jobs)
-    refs.hold(db, number, files, [*trees, piece.spec.tree])
+    refs.hold(db, number, files, [*trees, *piece.spec.trees])
     db.execute("UPDATE batches SET arrived = ? WHERE number = ?", (arrived, number))
     if arrived < piece.total:
         return None
@@ -101,7 +101,23 @@ def take(db: Db, time: float, user: str, piece: Submission) -> int | None:
 def _terms(spec: Spec) -> dict[str, Any]:
     """What the ledger says of a spec. The environment's values stay out, for they may be secret."""
     command = ["{}" if word is None else word[:200] for word in spec.command[:50]]
-    return {"command": command, "inputs": spec.tree, "env": list(spec.env), "exec_written": spec.exec_written}
+    needs, setup = spec.needs, spec.setup
+    grants = {
+        "net": spec.net,
+        "read": needs.read,
+        "write": needs.write,
+        "secrets": spec.secrets,
+        "gpus": needs.gpus,
+    }
+    if setup is not None:
+        grants |= {"setup": setup.command[:1000], "setup_net": setup.net}
+    terms = {
+        "command": command,
+        "inputs": spec.tree,
+        "env": list(spec.env),
+        "exec_written": spec.exec_written,
+    }
+    return terms | {name: value for name, value in grants.items() if value}
 
 
 def _open_for_work(db: Db, number: int) -> Spec:
@@ -148,7 +164,8 @@ def requeue(db: Db, time: float, user: str, target: Target, spec: Spec) -> int:
         failed = failed - ?, cancelled = cancelled - ?, lost = lost - ? WHERE number = ?""",
         (codec.dumps(spec), *(counts.get(state, 0) for state in ("failed", "cancelled", "lost")), number),
     )
-    refs.hold(db, number, [], [spec.tree])
+    refs.hold(db, number, [], spec.trees)
+    db.execute("DELETE FROM exclusions WHERE batch = ?", (number,))
     _open_for_work(db, number)
     jobs: int = sum(counts.values())
     ledger.note(db, time, "batch.retried", user, batch=target.id, jobs=jobs, **_terms(spec))

@@ -21,11 +21,18 @@ _NO_OUTCOME = {
     "wall_seconds": 0.0,
     "cpu_seconds": 0.0,
     "peak_memory_bytes": None,
+    "refusals": (),
 }
 _JOBS = """SELECT jobs.position, item, body, state, attempts, seq, ended, outcome, started,
         coalesce(results.node, leases.node) AS node, coalesce(results.attempt, leases.attempt) AS attempt
     FROM jobs LEFT JOIN results ON seq = result
     LEFT JOIN leases ON leases.batch = jobs.batch AND leases.position = jobs.position"""
+
+
+def left_out(db: Db, number: int) -> dict[str, str]:
+    return dict(
+        db.execute("SELECT node, reason FROM exclusions WHERE batch = ? LIMIT 20", (number,)).fetchall()
+    )
 
 
 def summary(db: Db, row: sqlite3.Row) -> View:
@@ -48,6 +55,7 @@ def summary(db: Db, row: sqlite3.Row) -> View:
         "queued": row["total"] - ended - running,
         "running": running,
         **counts,
+        "left_out": left_out(db, row["number"]),
     }
 
 
@@ -55,6 +63,11 @@ def batches(db: Db, before: int | None, limit: int) -> View:
     query = "SELECT * FROM batches WHERE number < ? AND state != 'open' ORDER BY number DESC LIMIT ?"
     rows = db.execute(query, (before or 1 << 62, limit)).fetchall()
     return {"batches": [summary(db, row) for row in rows], "next": rows[-1]["number"] if rows else None}
+
+
+def unfinished(db: Db, limit: int) -> list[View]:
+    query = "SELECT * FROM batches WHERE state IN ('active', 'waiting') ORDER BY number LIMIT ?"
+    return [summary(db, row) for row in db.execute(query, (limit,)).fetchall()]
 
 
 def batch(db: Db, text: str) -> View:
@@ -130,21 +143,21 @@ def results(db: Db, target: Target, after: int) -> View:
     return {"batch": summary(db, target.batch), "results": [_job(target, row) for row in rows], "done": done}
 
 
-def latest(db: Db, target: Target, after: int) -> tuple[View, View | None]:
+def latest(db: Db, target: Target, after: int) -> View:
     """One job now, and the first attempt of it to end after `after`, unless that is the job's result."""
     row = db.execute(f"{_JOBS} WHERE jobs.batch = ? AND jobs.position = ?", target.span[:2]).fetchone()
     query = """SELECT seq, attempt, outcome FROM results INDEXED BY results_by_job
         WHERE batch = ? AND position = ? AND seq > ? ORDER BY seq LIMIT 1"""
     ended = db.execute(query, (*target.span[:2], after)).fetchone()
-    if ended is None or ended["seq"] == row["seq"]:
-        return _job(target, row), None
-    earlier = {
-        "seq": ended["seq"],
-        "attempt": ended["attempt"],
-        **_NO_OUTCOME,
-        **json.loads(ended["outcome"]),
-    }
-    return _job(target, row), earlier
+    earlier = None
+    if ended is not None and ended["seq"] != row["seq"]:
+        earlier = {
+            "seq": ended["seq"],
+            "attempt": ended["attempt"],
+            **_NO_OUTCOME,
+            **json.loads(ended["outcome"]),
+        }
+    return {"job": _job(target, row), "earlier": earlier, "left_out": left_out(db, target.batch["number"])}
 
 
 def counts(db: Db) -> View:

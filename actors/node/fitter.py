@@ -1,0 +1,100 @@
+"""From what a job asks for to the place that it gets: its tools, its grants and its --setup."""
+
+import os
+from collections.abc import AsyncIterator, Hashable, Mapping, Sequence
+from contextlib import asynccontextmanager
+
+import trio
+from attrs import evolve
+
+from moorage.actors.node.cache import Cache
+from moorage.actors.node.courier import Courier
+from moorage.actors.node.lending import Lending
+from moorage.actors.node.setups import Setups, prefix_environment
+from moorage.actors.seat.job import JobRun
+from moorage.actors.seat.place import NotSeatedError, Place, open_place
+from moorage.confinement.interface import Backend, Policy
+from moorage.confinement.tools import discover_tools
+from moorage.model.backlog import Attempt
+from moorage.model.jobs import Outcome
+from moorage.model.messages import Offer
+from moorage.model.placement import is_shared
+
+
+def _unfit(detail: str) -> NotSeatedError:
+    return NotSeatedError(Outcome("unfit", detail=detail))
+
+
+class Fitter:
+    def __init__(
+        self, backend: Backend, offer: Offer, lending: Lending, cache: Cache, courier: Courier
+    ) -> None:
+        self.setups = Setups(backend, self._open, cache, courier)
+        self._backend = backend
+        self._offer = offer
+        self._lending = lending
+        self._last: tuple[object, Hashable] = None, None
+
+    def key(self, attempt: Attempt) -> Hashable:
+        """Equal for jobs that may follow one another in one seat."""
+        spec, needs = attempt.spec, attempt.spec.needs
+        if self._last[0] is not spec:
+            # A folder that was made anew is not the one that a warm seat has mounted.
+            mounted = *self._environ(attempt).get("PATH", "").split(os.pathsep), *needs.read, *needs.write
+            tools = tuple(sorted(spec.tool_env.items())), needs.tools, tuple(map(_inode, mounted))
+            grants = spec.exec_written, spec.net, needs.read, needs.write, spec.secrets, spec.setup
+            self._last = spec, (attempt.user, tools, grants)
+        return self._last[1], attempt.gpus
+
+    @asynccontextmanager
+    async def open_place(self, job: JobRun) -> AsyncIterator[Place]:
+        spec = job.attempt.spec
+        policy = await trio.to_thread.run_sync(self._policy, job.attempt)
+        if spec.setup is not None:
+            policy = evolve(policy, prefix=await self.setups.prefix_for(job, policy))
+        async with self._open(policy, spec.net) as place:
+            yield place
+
+    @asynccontextmanager
+    async def _open(self, policy: Policy, grants: Sequence[str]) -> AsyncIterator[Place]:
+        settings = self._lending.settings
+        async with open_place(
+            self._backend, policy, grants, settings.node_share_net, settings.node_memory
+        ) as place:
+            if policy.prefix is not None and place.sandbox.prefix_path is not None:
+                place.env.update(prefix_environment(policy, place.sandbox.prefix_path))
+            yield place
+
+    def _environ(self, attempt: Attempt) -> Mapping[str, str]:
+        return (self._lending.owners_tools and attempt.spec.tool_env) or os.environ
+
+    def _policy(self, attempt: Attempt) -> Policy:
+        offer, needs = self._offer, attempt.spec.needs
+        tools = discover_tools(self._environ(attempt), self._lending.private)
+        for name in needs.tools:
+            if not self._backend.has_tool(tools, name):
+                raise _unfit(f"it --needs {name}, which the node lacks")
+        return Policy(
+            tools,
+            attempt.spec.exec_written,
+            network=offer.measurement.controls["net_allowlist"].level == "enforced",
+            read=tuple(_real(path, offer.share_read + offer.share_write) for path in needs.read),
+            write=tuple(_real(path, offer.share_write) for path in needs.write),
+            gpus=tuple(self._backend.gpus[index].id for index in attempt.gpus),
+        )
+
+
+def _real(path: str, shares: Sequence[str]) -> str:
+    real = os.path.realpath(path)
+    if not is_shared(real, shares):
+        raise _unfit(f"{path} is a link out of what the node's owner shares")
+    if real != path:
+        raise _unfit(f"{path} goes through a link on the node; grant and use {real} instead")
+    return real
+
+
+def _inode(path: str) -> int | None:
+    try:
+        return os.stat(path).st_ino
+    except (OSError, ValueError):
+        return None

@@ -1,0 +1,70 @@
+"""What a node's owner lends. The node holds work to this itself, whatever a coordinator asks."""
+
+import os
+import platform
+import shutil
+from collections.abc import Awaitable, Callable, Sequence, Sized
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import trio
+from attrs import frozen
+
+from moorage import __version__
+from moorage.confinement.interface import Gpu
+from moorage.model.controls import Measurement
+from moorage.model.messages import Offer
+from moorage.model.settings import Settings
+from moorage.runtime.actor import Actor
+
+CAP_SECONDS = 1
+
+
+def _spellings(paths: Sequence[str]) -> tuple[str, ...]:
+    """As the owner wrote them, which is how users will, and as they really are."""
+    written = [os.path.normpath(os.path.expanduser(path)) for path in paths]
+    return tuple(dict.fromkeys([*written, *map(os.path.realpath, written)]))
+
+
+@frozen
+class Lending:
+    settings: Settings
+    private: Sequence[Path]
+    """Hidden from every job, even within a share."""
+    owners_tools: bool = False
+    """Work comes from this machine's own user, and gets the tools of the shell that sent it."""
+
+    def offer(self, folder: Path, measurement: Measurement, gpus: Sequence[Gpu]) -> Offer:
+        settings = self.settings
+        return Offer(
+            __version__,
+            platform.system().lower(),
+            platform.machine(),
+            settings.node_cpus or len(os.sched_getaffinity(0)),
+            settings.node_memory or psutil.virtual_memory().total,
+            shutil.disk_usage(folder).free,
+            measurement,
+            tuple(gpu.name for gpu in gpus),
+            dict(settings.node_labels),
+            _spellings(settings.node_share_read),
+            _spellings(settings.node_share_write),
+        )
+
+
+async def hold_to_cap(cap_bytes: int, jobs: Sized, shed: Callable[[], Awaitable[None]], me: Actor) -> None:
+    """No job may pass the cap by itself, but several that name no --memory could together."""
+    me.ready()
+    while True:
+        await trio.sleep(CAP_SECONDS)
+        if len(jobs) > 1 and await trio.to_thread.run_sync(_memory_of_jobs) > cap_bytes:
+            await shed()
+
+
+def _memory_of_jobs() -> int:
+    total = 0
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            memory = process.memory_info()
+            total += memory.rss - getattr(memory, "shared", 0)
+    return total

@@ -1,0 +1,181 @@
+"""Composing the coordinator's process: its actors, the admin API and perhaps a node, under one root."""
+
+import json
+import logging
+import logging.handlers
+import math
+import os
+import secrets
+import socket
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import trio
+from attrs import frozen
+
+from moorage import __version__
+from moorage.actors.coordinator.tree import Coordinator, Exposure
+from moorage.actors.node.lending import Lending
+from moorage.actors.node.link import LocalTies
+from moorage.actors.node.node import Node
+from moorage.cli.process import Ending, machine_name, run_daemon, start_logging
+from moorage.model.addresses import split_address
+from moorage.model.errors import MoorageError
+from moorage.model.messages import Offer
+from moorage.model.settings import Settings
+from moorage.runtime.actor import become
+from moorage.runtime.files import write_whole
+from moorage.runtime.supervisor import Child, open_supervisor, supervise
+from moorage.web.api.app import serve_api
+from moorage.web.api.daemon import Daemon
+from moorage.web.client.home import READY, Home
+
+log = logging.getLogger(__name__)
+
+LOG_BYTES = 10 << 20
+NODE_START_SECONDS = 60
+LOOPBACK = "127.0.0.1"
+
+
+def listen(address: str) -> socket.socket:
+    host, port = split_address(f"0.0.0.0{address}" if address.startswith(":") else address)
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server(
+            (host, port), family=family, backlog=socket.SOMAXCONN, dualstack_ipv6=host == "::"
+        )
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
+        raise MoorageError(f"cannot listen on {address}: {cause}; choose another address or port") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def run_private(home: Home) -> None:
+    """The command that started this holds `start.lock`, and reads the verdict from stdout."""
+    if os.fork():
+        os._exit(0)  # So that the starter is left no child to reap.
+    verdict = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+
+    def ready(offer: Offer | None) -> None:
+        with verdict:
+            verdict.write(f"{READY}\n{offer.measurement.advice if offer else ''}")
+
+    try:
+        start_logging(logging.handlers.RotatingFileHandler(home.log_file, maxBytes=LOG_BYTES, backupCount=1))
+        with listen(f"{LOOPBACK}:0") as gateway, listen(f"{LOOPBACK}:0") as api:
+            _Process(home, home.settings(), gateway, api, Exposure(private=True), True, ready).run()
+    except MoorageError as error:
+        if not verdict.closed:
+            with verdict:
+                verdict.write(" ".join(str(error).splitlines()))
+        raise
+
+
+def run_public(home: Home, settings: Settings, flags: dict[str, Any]) -> None:
+    home.create()
+    start_logging(logging.StreamHandler(sys.stderr))
+    with ExitStack() as starting:
+        starting.enter_context(home.lock("start.lock"))
+        if (running := home.daemon()) and not running["private"]:
+            raise MoorageError(f"a coordinator is already running for {home.path}, with pid {running['pid']}")
+        with listen(flags["listen"]) as gateway, listen(f"{LOOPBACK}:{flags['api_port']}") as api:
+            if not home.fleet_file.exists():
+                write_whole(
+                    home.fleet_file, b"`moorage coordinator` runs this home. Delete this to work alone.\n"
+                )
+            home.stop(locked=True)
+            exposure = Exposure(
+                announces=not flags["no_announce"],
+                advertised=flags["advertise"],
+                remote_api_port=api.getsockname()[1] if flags["remote_api"] else None,
+            )
+            _Process(
+                home, settings, gateway, api, exposure, flags["with_node"], lambda _: starting.close()
+            ).run()
+
+
+@frozen
+class _Process:
+    home: Home
+    settings: Settings
+    gateway: socket.socket
+    api: socket.socket
+    exposure: Exposure
+    with_node: bool
+    ready: Callable[[Offer | None], None]
+
+    def run(self) -> None:
+        async def main() -> None:
+            ending = Ending()
+            await ending.run(partial(self._serve, ending))
+
+        # Before the lock is taken, for whoever sees it held will believe this file.
+        self.home.daemon_file.unlink(missing_ok=True)
+        with self.home.lock("daemon.lock"):
+            run_daemon("the coordinator", main)
+
+    async def _serve(self, ending: Ending) -> None:
+        home, settings = self.home, self.settings
+        if not home.token_file.exists():
+            write_whole(home.token_file, secrets.token_urlsafe(32).encode())
+        coordinator = Coordinator(home.path / "coordinator", self.gateway, settings, self.exposure)
+        facts: dict[str, Any] = {
+            "pid": os.getpid(),
+            "version": __version__,
+            "private": self.exposure.private,
+            "home": str(home.path),
+            "started": time.time(),
+            "api_url": f"http://{LOOPBACK}:{self.api.getsockname()[1]}",
+            "console_url": None,
+            "gateway_port": self.gateway.getsockname()[1],
+        }
+        with become("moorage") as root:
+            daemon = Daemon(coordinator, root, home.token_file.read_text().strip(), facts)
+            children = [*coordinator.children(), Child("web", partial(serve_api, daemon, self.api))]
+            async with open_supervisor() as supervisor:
+                await supervisor.start(
+                    Child("coordinator", partial(supervise, children, strategy="rest_for_one"))
+                )
+                offer = None
+                if self.with_node:
+                    name = machine_name(settings)
+                    ties = LocalTies(self.gateway, coordinator.local_credentials(name), ending.fail)
+                    node = Node(home.path / "node", ties, Lending(settings, [home.path], owners_tools=True))
+                    await supervisor.start(Child("node", node.run, node.mailbox))
+                    offer = await _online(coordinator, name)
+                write_whole(home.daemon_file, json.dumps(facts).encode())
+                log.info(
+                    "listening for nodes on port %d; the API is %s", facts["gateway_port"], facts["api_url"]
+                )
+                self.ready(offer)
+                try:
+                    await _until_idle(daemon, settings.idle_exit if self.exposure.private else math.inf)
+                    ending.scope.cancel()
+                finally:
+                    if ending.scope.cancel_called:  # Left behind, it tells waiting commands of a crash.
+                        home.daemon_file.unlink(missing_ok=True)
+
+
+async def _online(coordinator: Coordinator, name: str) -> Offer:
+    with trio.move_on_after(NODE_START_SECONDS):
+        while name not in coordinator.scheduler.lines:  # noqa: ASYNC110
+            await trio.sleep(0.002)
+        return await coordinator.scheduler.call(lambda desk: desk.fleet.nodes[name].offer)
+    raise MoorageError(f"the local node did not connect within {NODE_START_SECONDS} s")
+
+
+async def _until_idle(daemon: Daemon, idle_seconds: float) -> None:
+    scheduler = daemon.coordinator.scheduler
+    daemon.last_request = trio.current_time()
+    while True:
+        last = trio.current_time() if scheduler.busy else max(daemon.last_request, scheduler.last_busy)
+        if trio.current_time() >= last + idle_seconds:
+            log.info("stopping, after %g idle seconds", idle_seconds)
+            return
+        await trio.sleep_until(last + idle_seconds)

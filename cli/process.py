@@ -1,0 +1,64 @@
+"""What the two daemons' processes have in common."""
+
+import logging
+import os
+import re
+import signal
+import socket
+from collections.abc import Awaitable, Callable
+
+import trio
+
+from moorage.model.errors import MoorageError
+from moorage.model.settings import NAME_LENGTH, Settings
+from moorage.runtime.actor import ungrouped
+from moorage.runtime.supervisor import GaveUpError
+
+OPEN_FILES = 65536
+
+
+def start_logging(handler: logging.Handler) -> None:
+    logging.basicConfig(
+        level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s", handlers=[handler]
+    )
+    for chatty in "hypercorn.error", "pyroute2", "zeroconf":
+        logging.getLogger(chatty).setLevel(logging.WARNING)
+
+
+def machine_name(settings: Settings) -> str:
+    host = re.sub(r"[^A-Za-z0-9-]", "", socket.gethostname().split(".")[0]).lstrip("-")
+    return settings.node_name or host[:NAME_LENGTH] or "node"
+
+
+def run_daemon(what: str, main: Callable[[], Awaitable[None]]) -> None:
+    import resource
+
+    os.umask(0o077)
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES if hard < 0 else min(hard, OPEN_FILES), hard))
+    try:
+        with ungrouped():
+            trio.run(main)
+    except (GaveUpError, OSError) as error:
+        raise MoorageError(f"{what} cannot go on: {error}") from error
+
+
+class Ending:
+    """Ends a daemon cleanly: at a signal, or when one of its parts says so."""
+
+    def __init__(self) -> None:
+        self.scope = trio.CancelScope()
+        self._failure = ""
+
+    def fail(self, reason: str) -> None:
+        self._failure = reason
+        self.scope.cancel()
+
+    async def run(self, body: Callable[[], Awaitable[None]]) -> None:
+        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals, self.scope:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(body)
+                await anext(signals)
+                self.scope.cancel()
+        if self._failure:
+            raise MoorageError(self._failure)

@@ -1,0 +1,92 @@
+"""The options of `run` and `map`, and what they become in a spec."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
+
+from moorage.model.errors import UsageError
+from moorage.model.units import parse_duration, parse_size
+
+LISTS = (
+    *("inputs", "outputs", "after", "setup_net", "secrets"),
+    *("allow_net", "allow_read", "allow_write", "on", "needs", "require"),
+)
+
+
+class Options(TypedDict, total=False):
+    """The flags of `run` and `map`, by the same names."""
+
+    inputs: Sequence[str | os.PathLike[str]]
+    outputs: Sequence[str]
+    env: Mapping[str, str]
+    shell: bool
+    cpus: float
+    memory: int | str | None
+    disk: int | str | None
+    timeout: float | str | None
+    no_exec_written: bool
+    retries: int
+    at_most_once: bool
+    priority: int
+    after: Sequence[str]
+    max_fails: int | None
+    max_running: int | None
+    marker: str | None
+    setup: str | None
+    setup_net: Sequence[str]
+    secrets: Sequence[str]
+    gpus: int
+    allow_net: Sequence[str]
+    allow_read: Sequence[str | os.PathLike[str]]
+    allow_write: Sequence[str | os.PathLike[str]]
+    on: Sequence[str]
+    needs: Sequence[str]
+    require: Sequence[str]
+
+
+def resources(options: Options) -> dict[str, Any]:
+    """The part of a spec that a retry may change."""
+    needs: dict[str, Any] = {"cpus": options["cpus"]} if options.get("cpus") is not None else {}
+    for name, size in ("memory", options.get("memory")), ("disk", options.get("disk")):
+        if size is not None:
+            needs[f"{name}_bytes"] = parse_size(str(size))
+            if not needs[f"{name}_bytes"]:
+                raise UsageError(f"--{name} must be more than zero; leave it out for no limit")
+    timeout = options.get("timeout")
+    return {"needs": needs, "timeout_seconds": None if timeout is None else parse_duration(str(timeout))}
+
+
+def grants(options: Options) -> dict[str, Any]:
+    """The part of a spec that says what a job may reach, and where it may run."""
+    net, setup_net = _hosts(options.get("allow_net", ())), _hosts(options.get("setup_net", ()))
+    if setup_net and not options.get("setup"):
+        raise UsageError("--setup-net is the grant of --setup, and there is none; did you mean --allow-net?")
+    if bound := [name for name in options.get("secrets", ()) if "@" in name]:
+        raise UsageError(
+            f"--secret {bound[0]}: this version cannot bind a secret to a host; give the name alone"
+        )
+    implied = {
+        "exec_written": options.get("no_exec_written"),
+        "net_allowlist": net or setup_net,
+        "gpu": options.get("gpus"),
+    }
+    needs = {
+        "controls": sorted(
+            {*options.get("require", ()), *(name for name, wanted in implied.items() if wanted)}
+        ),
+        "gpus": options.get("gpus", 0),
+        "on": sorted(set(options.get("on", ()))),
+        "tools": sorted(set(options.get("needs", ()))),
+        "read": sorted({os.path.abspath(path) for path in options.get("allow_read", ())}),
+        "write": sorted({os.path.abspath(path) for path in options.get("allow_write", ())}),
+    }
+    spec = {"needs": needs, "net": net, "secrets": sorted(set(options.get("secrets", ())))}
+    return spec | ({"setup": {"command": options["setup"], "net": setup_net}} if options.get("setup") else {})
+
+
+def _hosts(texts: Sequence[str]) -> tuple[str, ...]:
+    if not texts:
+        return ()
+    from moorage.model.network import parse_grants
+
+    return parse_grants(texts)
