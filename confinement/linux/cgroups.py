@@ -18,7 +18,8 @@ from attrs import frozen
 
 _WANTED = ("cpu", "memory", "pids")
 _SELF = "moorage-self"
-_SYSTEMD_SECONDS = 3
+_CALL_SECONDS = 30
+_MOVE_SECONDS = 3
 _EMPTY_SECONDS = 10
 
 
@@ -110,21 +111,25 @@ def _ask_systemd(name: str) -> Path | None:
     """Have this process moved to a scope of its own, with controllers delegated to it."""
     if not os.path.isdir("/run/systemd/system") or not (busctl := shutil.which("busctl")):
         return None
-    unit = f"{name}-{os.getpid()}.scope"
+    # The scope lasts as long as the process, so it must not carry the name by which a back end is swept.
+    unit = f"moorage-node-{os.urandom(6).hex()}.scope"
     command = [
         *(busctl, "--system" if os.geteuid() == 0 else "--user", "call", "org.freedesktop.systemd1"),
         *("/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager", "StartTransientUnit"),
-        *("ssa(sv)a(sa(sv))", unit, "fail", "3", "PIDs", "au", "1", str(os.getpid())),
+        *("ssa(sv)a(sa(sv))", unit, "fail", "4", "PIDs", "au", "1", str(os.getpid())),
+        *("Description", "s", f"Moorage's sandboxes ({name})"),
         *("Delegate", "b", "true", "CollectMode", "s", "inactive-or-failed", "0"),
     ]
+    asked = time.monotonic()
     try:
         subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SYSTEMD_SECONDS, check=True
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_CALL_SECONDS, check=True
         )
     except (OSError, subprocess.SubprocessError):
         return None
-    # The call only queues the move.
-    deadline = time.monotonic() + _SYSTEMD_SECONDS
+    # The call only queues the move, which can fail unannounced. A systemd that answered slowly gets longer.
+    now = time.monotonic()
+    deadline = now + min(_MOVE_SECONDS + 20 * (now - asked), _CALL_SECONDS)
     while time.monotonic() < deadline:
         if (found := hierarchy()) and found[1].name == unit:
             return found[1]
