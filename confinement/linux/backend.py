@@ -130,7 +130,9 @@ class LinuxBackend:
 
     @property
     def gpus(self) -> Sequence[Gpu]:
-        return [card.gpu for card in self._cards if self._tier != "none"]
+        if self._tier == "landlock":
+            return [card.gpu for card in self._cards if not card.needs_namespaces]
+        return [card.gpu for card in self._cards if self._tier == "namespaces"]
 
     def has_tool(self, policy_tools: Tools, name: str) -> bool:
         return reach.finds_program(self._plan(Policy(policy_tools), self._seats, None), name)
@@ -159,6 +161,8 @@ class LinuxBackend:
             controls["processes"] = Control(
                 "watched", "no pids controller is delegated; counted, then killed"
             )
+        if self._tier == "landlock" and any(card.needs_namespaces for card in self._cards):
+            notes.append("CUDA does not start in this tier, so no NVIDIA GPU is offered.")
         home = Path.home()
         if self._tier == "landlock" and self.owner and home.is_dir() and not home.stat().st_mode & 0o001:
             notes.append(

@@ -31,6 +31,11 @@ class Card:
     shown: tuple[Path, ...]
     """What its driver reads in /sys."""
 
+    @property
+    def needs_namespaces(self) -> bool:
+        """CUDA does not start under Landlock alone: cuInit gives error 304."""
+        return self.vendor == _NVIDIA
+
 
 def find_cards(machine: Path) -> list[Card]:
     """`machine` holds `dev`, `proc` and `sys`."""

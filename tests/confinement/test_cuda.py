@@ -31,6 +31,7 @@ USE_ALL = """
 """
 
 
+@pytest.mark.wants("CUDA")
 async def test_cuda_uses_the_granted_gpu_and_finds_none_without_a_grant(backend, sandbox):
     assert (await python(sandbox, USE_ALL)).stdout == ""
     async with backend.open_sandbox(evolve(POLICY, gpus=(backend.gpus[0].id,))) as granted:

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from functools import partial
 
 import pytest
 from attrs import evolve
@@ -10,12 +11,14 @@ from moorage.confinement import probe
 from moorage.confinement.interface import Gpu, GrantError
 from moorage.confinement.linux.backend import open_linux_backend
 from tests.confinement.jobs import POLICY, make_tree, python, sh
+from tests.confinement.tiers import LACKS
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can make device nodes")
 
 NODES = ("nvidia0", "nvidia1", "nvidiactl", "nvidia-uvm", "kfd", "dri/card0")
 NODES += ("dri/renderD128", "dri/renderD129", "dri/renderD130", "dri/renderD131")
 RENDER_GROUP = 64323
+with_cuda = partial(pytest.param, marks=pytest.mark.wants("CUDA"))
 OPEN_ALL = """
     os.chdir("/")
     print(*(name for name in sys.argv[2:] if not refused(os.open, f"{sys.argv[1]}/dev/{name}", os.O_RDWR)))
@@ -55,22 +58,21 @@ async def backend(tier, folder, machine):
         yield opened
 
 
-async def test_each_gpu_is_found_once(backend):
-    assert backend.gpus == [
-        Gpu("GPU-abc-0", "NVIDIA T0"),
-        Gpu("GPU-abc-1", "NVIDIA T1"),
-        Gpu("pci-0000:03:00.0", "AMD GPU 0x1234"),
-        Gpu("pci-0000:04:00.0", "Intel GPU 0x1234"),
-    ]
+async def test_each_gpu_is_found_once_and_nvidias_only_where_cuda_can_start(backend, tier):
+    nvidia = [Gpu("GPU-abc-0", "NVIDIA T0"), Gpu("GPU-abc-1", "NVIDIA T1")]
+    others = [Gpu("pci-0000:03:00.0", "AMD GPU 0x1234"), Gpu("pci-0000:04:00.0", "Intel GPU 0x1234")]
+    assert backend.gpus == (others if "CUDA" in LACKS[tier] else nvidia + others)
 
 
 @pytest.mark.parametrize(
     ("granted", "opens", "cuda"),
     [
         ((), "", None),
-        (("GPU-abc-1",), "nvidia1 nvidiactl nvidia-uvm dri/renderD128", "GPU-abc-1"),
+        with_cuda(("GPU-abc-1",), "nvidia1 nvidiactl nvidia-uvm dri/renderD128", "GPU-abc-1"),
         (("pci-0000:03:00.0",), "kfd dri/renderD129", None),
-        (("pci-0000:04:00.0", "GPU-abc-0"), "nvidia0 nvidiactl nvidia-uvm dri/renderD130", "GPU-abc-0"),
+        with_cuda(
+            ("pci-0000:04:00.0", "GPU-abc-0"), "nvidia0 nvidiactl nvidia-uvm dri/renderD130", "GPU-abc-0"
+        ),
     ],
 )
 async def test_a_job_opens_the_gpus_that_it_was_granted_and_no_other(backend, machine, granted, opens, cuda):
