@@ -23,7 +23,8 @@ _SECRETS = (
     *(".local/share/keyrings", ".cargo/credentials", ".cargo/credentials.toml"),
 )
 _PREFIX_PARTS = ("bin", "sbin", "lib", "lib64", "libexec", "include", "share")
-_PYENV_PARTS = ("bin", "libexec", "plugins", "pyenv.d", "shims", "versions", "version")
+# Not pyenv.d: its hook makes every `pip install` fail, by rewriting shims that a job cannot write to.
+_PYENV_PARTS = ("bin", "libexec", "plugins", "shims", "versions", "version")
 _RUSTUP_PARTS = ("toolchains", "settings.toml", "update-hashes")
 
 

@@ -118,6 +118,12 @@ def test_the_environment_that_is_active_now_is_the_one_that_jobs_get(moorage, tm
     assert moorage("run", "--", ".venv/bin/python", "-c", "import only_here").stdout == "found\n"
 
 
+def test_the_python_that_pyenv_chose_for_the_folder_is_passed_on(moorage):
+    moorage.write("../.python-version", "3.12.1\r\n# a comment\nsystem\n")
+    moorage.env.pop("PYENV_VERSION", None)
+    assert moorage("run", "printenv", "PYENV_VERSION").stdout == "3.12.1:system\n"
+
+
 def test_json_has_the_promised_fields_and_cuts_long_output(moorage):
     result = moorage.json("run", "--shell", "head -c 100000 /dev/zero | tr '\\0' x; echo e >&2")
     assert result["id"] == f"{result['batch']}.1"

@@ -2,10 +2,13 @@
 
 import json
 import os
+import re
 import secrets
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from moorage.confinement.tool_variables import TOOL_VARIABLES
@@ -37,10 +40,21 @@ def tool_folder(program: str | None, folder: str) -> str | None:
     return bin_ if installed or program == sys.executable else None
 
 
+def _pinned_python(folder: str) -> str:
+    """What `pyenv local` chose for this folder. The file that says so does not travel with the job."""
+    for above in Path(folder), *Path(folder).parents:
+        with suppress(OSError):
+            lines = (above / ".python-version").read_text(errors="replace").splitlines()
+            return ":".join(line.strip() for line in lines if re.fullmatch(r"\s*\w[\w.+-]*\s*", line))
+    return ""
+
+
 def tool_env(api: Api, program: str | None, folder: str) -> dict[str, str]:
     if api.url is not None:
         return {}
     env = {name: os.environ[name] for name in TOOL_VARIABLES if name in os.environ}
+    if "PYENV_VERSION" not in env and (pinned := _pinned_python(folder)):
+        env["PYENV_VERSION"] = pinned
     if extra := tool_folder(program, folder):
         env["PATH"] = f"{env.get('PATH', os.defpath)}{os.pathsep}{extra}"
     return env
