@@ -124,7 +124,6 @@ def test_a_node_with_a_broken_disk_is_benched_and_its_jobs_pass_elsewhere(new_fl
     broken = fleet.join(
         "broken", prefix=[*own_disk, f'mount -t tmpfs -o size=24m,mode=700 none {home} && exec "$@"', "sh"]
     )
-    fleet.cli("run", "--shell", "echo fine > file")
     enter = (
         "nsenter",
         "-t",
@@ -132,14 +131,18 @@ def test_a_node_with_a_broken_disk_is_benched_and_its_jobs_pass_elsewhere(new_fl
         "-m",
         *([] if os.geteuid() == 0 else ["-U", "--preserve-credentials"]),
     )
-    spoil = f"cat /dev/zero > {home}/filler" if trouble == "full" else f"mount -o remount,bind,ro {home}"
-    subprocess.run([*enter, "sh", "-c", spoil], stderr=subprocess.DEVNULL, check=trouble != "full")
+    node = home / "joined"
+    spoil, mend = {
+        "full": (f"! cat /dev/zero > {home}/filler", f"rm {home}/filler"),
+        "unwritable": (f"mount --bind -o ro {node} {node}", f"umount {node}"),
+    }[trouble]
+    subprocess.run([*enter, "sh", "-c", spoil], stderr=subprocess.DEVNULL, check=True)
     batch = fleet.cli.detach("map", "--range", "1..20", "--shell", "head -c 9999 /dev/zero > {}")
     eventually(lambda: fleet.node("broken")["benched"])
     assert "benched" in fleet.cli("why", batch).stdout
     fleet.join("sound")
     assert {(job["state"], job["node"]) for job in fleet.cli.lines("wait", batch)} == {("succeeded", "sound")}
-    subprocess.run([*enter, "sh", "-c", f"mount -o remount,bind,rw {home}; rm -f {home}/filler"], check=True)
+    subprocess.run([*enter, "sh", "-c", mend], check=True)
     fleet.cli("nodes", "resume", "broken")
     fleet.cli("run", "--on", "broken", "--shell", "echo fine > file")
 

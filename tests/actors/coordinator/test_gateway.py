@@ -1,0 +1,165 @@
+"""A real coordinator, spoken to in literal frames: as a node of this release does, and as none should."""
+
+import json
+import socket
+from base64 import b64encode
+from contextlib import asynccontextmanager
+from functools import partial
+
+import pytest
+import trio
+
+from moorage.actors.coordinator.record import views
+from moorage.actors.coordinator.record.submissions import Submission
+from moorage.actors.coordinator.tree import Coordinator, Exposure
+from moorage.model.files import Entry
+from moorage.model.jobs import Job, Needs, Spec
+from moorage.model.settings import Settings
+from moorage.runtime import identity
+from moorage.runtime.link import LinkError, open_connection
+from moorage.runtime.supervisor import Child, open_supervisor, supervise
+
+# Protocol 1, as nodes in the field speak it. Never edit these to suit a change in the code.
+HELLO = """[["Hello", {"protocol": 1, "instance": "i", "serial": 1, "offer": {"version": "0.1.0",
+    "os": "linux", "arch": "x86_64", "cpus": 1, "memory_bytes": 1000, "disk_bytes": 1000,
+    "measurement": {"tier": "namespaces", "controls": {"files": {"level": "enforced", "detail": ""},
+    "network": {"level": "enforced", "detail": ""}}}}}]]"""
+FINISHED = """[["Finished", {"attempt": "ATTEMPT", "outcome": {"reason": "exit", "exit_code": 0,
+    "stdout": {"size": 2, "data": "aGk="}, "a_field_from_the_future": true}}]]"""
+
+
+class Bench:
+    def __init__(self, coordinator, address, folder):
+        self.coordinator, self.address, self.folder = coordinator, address, folder
+        self.keys = {}
+
+    def dial(self, name, path="/control"):
+        authority, file = self.coordinator.authority, None
+        if name is not None:
+            key, file = self.keys.setdefault(name, identity.new_key()), self.folder / f"{name}.pem"
+            file.write_bytes(
+                identity.private_pem(key) + authority.issue(name, "client", identity.public_pem(key))
+            )
+        return open_connection(
+            *self.address, identity.tls_context("client", authority.certificate, file), path
+        )
+
+    @asynccontextmanager
+    async def node(self, name):
+        async with self.dial(name) as connection:
+            await connection.send(HELLO)
+            await expect(connection, "Order")
+            yield connection
+
+    async def submit(self, node, job=None):
+        piece = Submission("a" * 32, Spec(("true",), needs=Needs(on=(node,))), 1, 1, [None], [job or Job()])
+        await self.coordinator.scheduler.call(lambda desk: desk.submit("owner", piece))
+
+    async def job(self):
+        view = await self.coordinator.record.read(partial(views.jobs, text="a", after=0, unsuccessful=False))
+        return view["jobs"][0]
+
+
+async def expect(connection, kind):
+    with trio.fail_after(20):
+        while True:
+            for name, fields in json.loads(await connection.receive()):
+                if name == kind:
+                    return fields
+
+
+@pytest.fixture
+async def bench(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        coordinator = Coordinator(tmp_path / "coordinator", listener, Settings(), Exposure())
+        async with open_supervisor() as supervisor:
+            await supervisor.start(Child("coordinator", partial(supervise, coordinator.children())))
+            yield Bench(coordinator, listener.getsockname(), tmp_path)
+
+
+async def finish(connection, attempt, frame=FINISHED):
+    await connection.send(frame.replace("ATTEMPT", attempt))
+    assert await expect(connection, "Ack") == {"attempts": [attempt]}
+
+
+async def test_a_node_of_the_first_protocol_runs_a_job(bench):
+    async with bench.node("old") as node:
+        await bench.submit("old")
+        assign = await expect(node, "Assign")
+        assert assign["spec"]["command"] == ["true"]
+        await finish(node, assign["jobs"][0]["attempt"])
+    job = await bench.job()
+    assert (job["state"], job["stdout"]["data"]) == ("succeeded", "aGk=")
+
+
+async def test_a_newer_node_is_told_to_wait_for_the_coordinator(bench):
+    async with bench.dial("new") as node:
+        await node.send(HELLO.replace('"protocol": 1', '"protocol": 99'))
+        assert "upgrade the coordinator first" in (await expect(node, "Refused"))["reason"]
+
+
+async def test_a_node_can_neither_report_nor_fetch_what_another_holds(bench):
+    blob = bench.coordinator.blobs.add(b"for b alone")
+    async with bench.node("a") as a, bench.node("b") as b:
+        await bench.submit("b", Job(files=(Entry("in", "file", blob.digest, blob.size),)))
+        attempt = (await expect(b, "Assign"))["jobs"][0]["attempt"]
+        await finish(a, attempt)
+        assert (await bench.job())["state"] == "queued"
+        other = bench.coordinator.blobs.add(b"of another batch").digest
+        for name, digest, answer in (
+            ("a", blob.digest, "Refused"),
+            ("b", other, "Refused"),
+            ("b", blob.digest, "Proceed"),
+        ):
+            async with bench.dial(name, "/transfer") as transfer:
+                await transfer.send(json.dumps([["Fetch", {"attempt": attempt, "offsets": {digest: 0}}]]))
+                assert json.loads(await transfer.receive())[0][0] == answer
+
+
+async def test_a_node_cannot_take_anothers_name(bench):
+    async with bench.node("a") as a:
+        del bench.keys["a"]
+        async with bench.dial("a") as impostor:
+            await impostor.send(HELLO.replace('"instance": "i"', '"instance": "j"'))
+            assert (await expect(impostor, "Refused"))["final"]
+        genuine = (bench.folder / "a.pem").read_bytes().partition(b"END PRIVATE KEY-----\n")[2]
+        async with bench.dial(None, "/enrol") as thief:
+            challenge = (await expect(thief, "Greeting"))["challenge"]
+            signature = identity.sign(identity.new_key(), challenge.encode())
+            fields = {"certificate": b64encode(genuine).decode(), "signature": b64encode(signature).decode()}
+            await thief.send(json.dumps([["Renew", fields]]))
+            assert "signature" in (await expect(thief, "Refused"))["reason"]
+        await bench.submit("a")
+        await expect(a, "Assign")
+
+
+@pytest.mark.parametrize("path", ["../up", "/etc/passwd", "a//b"])
+async def test_a_result_with_a_path_that_leaves_the_folder_is_the_nodes_fault(bench, path):
+    async with bench.node("a") as node:
+        await bench.submit("a")
+        attempt = (await expect(node, "Assign"))["jobs"][0]["attempt"]
+        await finish(
+            node,
+            attempt,
+            FINISHED.replace('"stdout"', f'"files": [["{path}", "folder", "", 0, 0]], "stdout"'),
+        )
+        job = await bench.job()
+    assert (job["state"], job["attempts"]) == ("queued", 1)
+
+
+@pytest.mark.parametrize("frame", ['[["Sing", {}]]', "{", b"bytes", '[["Finished", {"attempt": 3}]]'])
+async def test_nonsense_ends_one_connection_and_no_other(bench, frame, caplog):
+    caplog.set_level("INFO")
+    async with bench.node("good") as good, await trio.open_tcp_stream(*bench.address) as stray:
+        await stray.send_all(b"\x00" * 100)
+        async with bench.node("bad") as bad:
+            await bad.send(frame)
+            with pytest.raises(LinkError):
+                await expect(bad, "Nothing")
+        with pytest.raises(LinkError):
+            async with bench.dial(None) as anonymous:
+                await anonymous.send(HELLO)
+                await expect(anonymous, "Welcome")
+        await bench.submit("good")
+        await expect(good, "Assign")
+    assert "peer bad: " in caplog.text and "showed no certificate" in caplog.text

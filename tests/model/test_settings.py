@@ -1,0 +1,31 @@
+import pytest
+
+from moorage.model.errors import MoorageError
+from moorage.model.settings import Settings, parse_settings
+
+
+def test_a_file_as_notepad_saves_it_reads_like_a_clean_one():
+    saved = (
+        b'\xef\xbb\xbfretention = "1d"\r\n\r\n[node]\r\nmemory = "1.5g"\r\nshare_read = "/data"\r\ncpus = 3'
+    )
+    expected = Settings(retention=86400, node_memory=3 << 29, node_share_read=("/data",), node_cpus=3)
+    assert parse_settings(saved, "f") == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("retention = 7d", "f is not valid TOML"),
+        ("lease = 0.1", "f: lease: it must be at least a second"),
+        ("node = 3", "there is no setting node"),
+        ("node.cpus = true", "f: node.cpus: 'True' is not a number"),
+        ("node.name = 'a b'", "cannot be a name"),
+        ("node.share_read = ['data']", "must be an absolute path"),
+        ("node.share_net = ['10.0.0.1']", "has no port"),
+        ("backup.keep = 0", "a whole number from 1"),
+        ("owner.idle = 'soon'", "f: owner.idle"),
+    ],
+)
+def test_a_mistake_names_the_file_the_setting_and_the_cause(text, cause):
+    with pytest.raises(MoorageError, match=cause):
+        parse_settings(text.encode(), "f")
