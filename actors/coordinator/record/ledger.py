@@ -6,7 +6,7 @@ so the chain always has a start that the chain itself vouches for.
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from typing import Any
 
@@ -25,9 +25,16 @@ def _chain(previous: str, entry: str) -> str:
     return sha256((previous + entry).encode()).hexdigest()
 
 
+def _rows(db: Db, clauses: str = "ORDER BY seq", *values: int) -> Iterator[tuple[int, str, str]]:
+    """Read as bytes, for SQLite's own decoding fails on text that was damaged."""
+    query = f"SELECT seq, CAST(entry AS BLOB), CAST(hash AS BLOB) FROM ledger {clauses}"
+    for seq, entry, stored in db.execute(query, values):
+        yield seq, entry.decode(errors="replace"), stored.decode(errors="replace")
+
+
 def head(db: Db) -> tuple[int, str]:
-    row = db.execute("SELECT seq, hash FROM ledger ORDER BY seq DESC LIMIT 1").fetchone()
-    return (row[0], row[1]) if row else (0, GENESIS)
+    rows = list(_rows(db, "ORDER BY seq DESC LIMIT 1"))
+    return (rows[0][0], rows[0][2]) if rows else (0, GENESIS)
 
 
 def append(db: Db, time: float, events: Iterable[Event]) -> None:
@@ -45,10 +52,10 @@ def note(db: Db, time: float, kind: str, by: str, /, **particulars: Any) -> None
     append(db, time, [(kind, by, particulars)])
 
 
-def _parse(text: object) -> dict[str, Any]:
+def _parse(text: str) -> dict[str, Any]:
     """Whoever altered an entry need not have left it readable."""
     try:
-        entry = json.loads(str(text))
+        entry = json.loads(text)
     except ValueError:
         entry = None
     return entry if isinstance(entry, dict) else {"kind": "unreadable"}
@@ -58,16 +65,17 @@ def entries(db: Db, after: int, limit: int) -> list[dict[str, Any]]:
     """A negative `after` counts back from the head."""
     if after < 0:
         after += head(db)[0]
-    rows = db.execute("SELECT * FROM ledger WHERE seq > ? ORDER BY seq LIMIT ?", (after, limit))
-    return [_parse(row["entry"]) | {"seq": row["seq"], "hash": row["hash"]} for row in rows]
+    rows = _rows(db, "WHERE seq > ? ORDER BY seq LIMIT ?", after, limit)
+    return [_parse(entry) | {"seq": seq, "hash": stored} for seq, entry, stored in rows]
 
 
 def trim(db: Db, time: float, by: str, before: float) -> int:
     """Drop the entries older than `before`, but never one that fails to verify: that is evidence."""
     start, previous = _start(db)
     through = start
-    for seq, entry, stored in db.execute("SELECT * FROM ledger ORDER BY seq"):
-        if seq != through + 1 or _chain(previous, str(entry)) != stored or _parse(entry)["time"] >= before:
+    for seq, entry, stored in _rows(db):
+        sound = seq == through + 1 and _chain(previous, entry) == stored
+        if not (sound and isinstance(written := _parse(entry).get("time"), int | float) and written < before):
             break
         through, previous = seq, stored
     if through > start:
@@ -80,8 +88,7 @@ def _start(db: Db) -> tuple[int, str]:
     """The entry that the kept ones follow."""
     first = db.execute("SELECT min(seq) FROM ledger").fetchone()[0]
     if first not in (None, 1):
-        query = """SELECT entry FROM ledger WHERE entry LIKE '%"kind":"ledger.trimmed"%' ORDER BY seq DESC"""
-        for (text,) in db.execute(query):
+        for _, text, _ in _rows(db, """WHERE entry LIKE '%"kind":"ledger.trimmed"%' ORDER BY seq DESC"""):
             entry = _parse(text)
             if entry.get("kind") == "ledger.trimmed" and isinstance(entry.get("through"), int):
                 return entry["through"], str(entry.get("through_hash"))
@@ -101,17 +108,18 @@ def verify(db: Db, saved: tuple[int, str] | None = None) -> dict[str, Any]:
         return report(
             saved[0], f"the saved head is entry {saved[0]}, and all up to {start} were trimmed since"
         )
-    rows = db.execute("SELECT * FROM ledger ORDER BY seq")
+    rows = _rows(db)
     while True:
         if saved is not None and saved[0] == last and saved[1] != previous:
             return report(last, f"entry {last} is not the saved head: it, or one before it, was rewritten")
-        if (row := rows.fetchone()) is None:
+        if (row := next(rows, None)) is None:
             break
-        if row["seq"] != last + 1:
+        seq, entry, stored = row
+        if seq != last + 1:
             return report(last + 1, f"entry {last + 1} was removed")
-        if _chain(previous, str(row["entry"])) != row["hash"]:
+        if _chain(previous, entry) != stored:
             return report(last + 1, f"entry {last + 1} was altered")
-        last, previous = row["seq"], row["hash"]
+        last, previous = seq, stored
     if saved is not None and saved[0] > last:
         return report(last + 1, f"the tail was cut: the ledger ends at entry {last}, not {saved[0]} or later")
     return report()
