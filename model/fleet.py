@@ -211,11 +211,13 @@ class Fleet:
         node = self.nodes[name]
         if (lease := node.leases.get(attempt)) is None:
             return False
-        batch = lease.batch
+        batch, excused = lease.batch, False
         if outcome.succeeded:
             node.faults = 0
         elif outcome.reason == "node_fault":
             self._fault(lease, outcome, now)
+            # Or a broken node, which is always free, would use up a job before a sound one had room for it.
+            excused = node.faults > 1 and any(not other.faults for other in self._others(batch, node))
         elif blames_the_node(batch.spec, outcome) and self._has_hope(batch, node, outcome):
             self._leave_out(lease, outcome.detail, now)
             return True
@@ -223,7 +225,7 @@ class Fleet:
             batch.learn(outcome.wall_seconds)
         if not outcome.succeeded and batch.spec.max_fails:
             batch.estimate_seconds = None  # So that few more start before the limit is reached.
-        self._end(lease, outcome)
+        self._end(lease, outcome, excused)
         return True
 
     def returned(self, name: str, attempts: Iterable[str]) -> None:
@@ -251,13 +253,14 @@ class Fleet:
         asks for is a matter of placement, so it waits for a node that has yet to join."""
         if outcome.reason == "unfit" and not self.closed:
             return True
-        return any(
-            node is not unfit
-            and (node.online or node.expected)
-            and node.name not in batch.left_out
-            and not mismatch(batch.spec.needs, node)
-            for node in self.nodes.values()
-        )
+        return any(self._others(batch, unfit))
+
+    def _others(self, batch: Batch, besides: Node) -> Iterator[Node]:
+        """The nodes that may yet run the batch."""
+        for node in self.nodes.values():
+            present = node is not besides and (node.online or node.expected)
+            if present and node.name not in batch.left_out and not mismatch(batch.spec.needs, node):
+                yield node
 
     def _leave_out(self, lease: Lease, reason: str, now: float) -> None:
         batch, node = lease.batch, lease.node
@@ -287,9 +290,9 @@ class Fleet:
         self.changes.append(Released(lease))
         self._review(lease.batch)
 
-    def _end(self, lease: Lease, outcome: Outcome) -> None:
+    def _end(self, lease: Lease, outcome: Outcome, excused: bool = False) -> None:
         batch = lease.batch
-        state, tally = judge(batch.spec, lease.queued.tally, outcome)
+        state, tally = judge(batch.spec, lease.queued.tally, outcome, excused)
         self._drop(lease)
         if state is None:
             self._requeue(batch, lease.queued._replace(tally=tally))

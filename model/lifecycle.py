@@ -9,7 +9,8 @@ LOSSES = 10
 
 SUSPECT_REASONS = ("node_fault", "node_lost", "node_memory")
 """The node's doing, most likely. They cost no retry, but count towards LOSSES."""
-NODE_REASONS = (*SUSPECT_REASONS, "evicted")
+NODE_REASONS = (*SUSPECT_REASONS, "evicted", "cancelled")
+"""An attempt that still counts comes back cancelled only if a restore undid its cancellation."""
 
 
 class Tally(NamedTuple):
@@ -19,12 +20,13 @@ class Tally(NamedTuple):
     losses: int = 0
 
 
-def judge(spec: Spec, tally: Tally, outcome: Outcome) -> tuple[Final | None, Tally]:
-    """The job's final state, or None if it runs again, and its new tally."""
+def judge(spec: Spec, tally: Tally, outcome: Outcome, excused: bool = False) -> tuple[Final | None, Tally]:
+    """The job's final state, or None if it runs again, and its new tally. An `excused` job is not suspected
+    of having caused its node's trouble."""
     if outcome.succeeded:
         return "succeeded", tally
     if outcome.reason in NODE_REASONS:
-        tally = Tally(tally.failures, tally.losses + (outcome.reason in SUSPECT_REASONS))
+        tally = Tally(tally.failures, tally.losses + (outcome.reason in SUSPECT_REASONS and not excused))
         return ("lost" if (spec.at_most_once and outcome.began) or tally.losses >= LOSSES else None), tally
     tally = Tally(tally.failures + 1, tally.losses)
     return ("failed" if tally.failures > spec.retries else None), tally

@@ -39,6 +39,8 @@ class Placer:
         if not batch.runnable:
             self.unlist(batch)
         elif batch not in self._listed:
+            # A newcomer goes ahead only of the batch just served, or a stream of them would starve the rest.
+            batch.last_served = batch.last_served or max(self._ordinal - 1, 0)
             self._listed[batch] = needs = batch.spec.needs
             insort(self._lanes.setdefault(needs, []), batch, key=_rank)
             self._fresh.append(batch)
