@@ -50,6 +50,7 @@ def test_an_overlay_is_always_safe_and_the_last_entry_always_shows(entries):
         ("a", "../c", False),
         ("a", "/c", False),
         ("a/b", "x/../../c", False),
+        ("a/b", "x/../c", False),
     ],
 )
 def test_a_link_stays_inside_only_if_no_other_link_could_lead_it_out(path, target, inside):

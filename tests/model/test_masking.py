@@ -16,8 +16,8 @@ def test_how_a_stream_is_cut_makes_no_difference(secrets, pieces):
 
 def test_only_what_could_start_a_secret_is_held_back():
     masker = Masker(["hunter2"])
-    assert [masker.feed(b"a prompt: "), masker.feed(b"hunt"), masker.feed(b"ing")] == [
-        b"a prompt: ",
+    assert [masker.feed(b"say which: "), masker.feed(b"hunt"), masker.feed(b"ing")] == [
+        b"say which: ",
         b"",
         b"hunting",
     ]
