@@ -5,6 +5,8 @@ someone still waits for it.
 """
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import trio
 from attrs import define
@@ -49,6 +51,30 @@ class Courier:
         self.mailbox: Mailbox[_Errand] = Mailbox("the courier", 1024)
         self._dial = dial
         self._blobs = blobs
+        self._redials = 0
+        self._listening: set[trio.CancelScope] = set()
+
+    def redial(self) -> None:
+        """Give up the open connections. Whatever broke the control link may have stranded them too, and
+        they have no heartbeat that would tell."""
+        self._redials += 1
+        for scope in self._listening:
+            scope.cancel()
+
+    @contextmanager
+    def _until_redial(self, redials: int) -> Iterator[None]:
+        """For a connection that was dialled after so many."""
+        with trio.CancelScope() as scope:
+            if redials == self._redials:
+                self._listening.add(scope)
+            else:
+                scope.cancel()
+            try:
+                yield
+            finally:
+                self._listening.discard(scope)
+        if scope.cancelled_caught:
+            raise LinkError("the node has connected anew")
 
     async def fetch(self, attempt: str, digests: list[str], tree: str = "") -> None:
         await _Errand(digests, attempt, tree).ask(self.mailbox)
@@ -67,14 +93,15 @@ class Courier:
             errand, waits = await self.mailbox.receive(), pauses()
             while not errand.settled:
                 try:
-                    async with self._dial(TRANSFER_PATH) as connection:
-                        link = Link(connection, REPLIES, REQUESTS)
-                        while not errand.settled:
-                            await self._carry(link, errand)
-                            errand.reply(None)
-                            waits = pauses()
-                            with trio.move_on_after(IDLE_SECONDS):
-                                errand = await self.mailbox.receive()
+                    with self._until_redial(self._redials):
+                        async with self._dial(TRANSFER_PATH) as connection:
+                            link = Link(connection, REPLIES, REQUESTS)
+                            while not errand.settled:
+                                await self._carry(link, errand)
+                                errand.reply(None)
+                                waits = pauses()
+                                with trio.move_on_after(IDLE_SECONDS):
+                                    errand = await self.mailbox.receive()
                 except* LinkError as group:
                     log.info("a transfer broke off: %s", group.exceptions[0])
                     await trio.sleep(next(waits))
@@ -95,13 +122,19 @@ class Courier:
         """Pass the submitter's stdin on, until it ends or the job stops reading."""
         offset, waits = 0, pauses()
         while True:
+            redials = self._redials
             try:
                 async with self._dial(TRANSFER_PATH) as connection:
-                    await _ask(Link(connection, REPLIES, REQUESTS), ReadStdin(attempt, offset))
-                    while isinstance(data := await connection.receive(), bytes):
+                    with self._until_redial(redials):
+                        await _ask(Link(connection, REPLIES, REQUESTS), ReadStdin(attempt, offset))
+                    while True:
+                        # Not around the write: cut short, it would leave the offset unknown.
+                        with self._until_redial(redials):
+                            data = await connection.receive()
+                        if not isinstance(data, bytes):
+                            return
                         await stdin.send_all(data)
                         offset, waits = offset + len(data), pauses()
-                    return
             except trio.BrokenResourceError:
                 return
             except LinkError:

@@ -171,6 +171,7 @@ class Node:
             case _Delivered(attempt, outcome):
                 backlog.finish(attempt, outcome, now)
             case _Greet():
+                self._courier.redial()
                 message.reply(backlog.hello(now, time.time()))
             case Stance():
                 backlog.stance = message
