@@ -66,6 +66,9 @@ class Cache:
         self._total_bytes = 0
         self._pins: Counter[Key] = Counter()
         self._unchecked: set[str] = set()
+        self._leaving: set[str] = set()
+        """Blobs that are out of the index, and perhaps still on the disk."""
+        self._left = trio.Event()
         self._trees: dict[_TreeKey, _Tree] = {}
         self._building: WeakValueDictionary[_TreeKey, trio.Lock] = WeakValueDictionary()
 
@@ -88,7 +91,11 @@ class Cache:
         me.ready()
         while True:
             if trash := self._evict():
-                await trio.to_thread.run_sync(_remove_all, trash)
+                try:
+                    await trio.to_thread.run_sync(_remove_all, trash)
+                finally:
+                    self._left.set()
+                    self._leaving, self._left = set(), trio.Event()
             await self.mailbox.receive()
 
     def disk_trouble(self) -> str:
@@ -123,9 +130,15 @@ class Cache:
             with suppress(ActorDownError):
                 self.mailbox.tell_nowait(None)
 
+    async def _pin_blobs(self, digests: Sequence[str], pins: list[Key]) -> None:
+        """One that is being removed must be gone before it is brought in again."""
+        self.pin(digests, pins)
+        if not self._leaving.isdisjoint(digests):
+            await self._left.wait()
+
     async def admit(self, files: Sequence[tuple[Path, str, int]], pins: list[Key]) -> None:
         """Move in scratch files, each given with its hash and size."""
-        self.pin((digest for _, digest, _ in files), pins)
+        await self._pin_blobs([digest for _, digest, _ in files], pins)
         await trio.to_thread.run_sync(self.blobs.adopt, [(path, digest) for path, digest, _ in files])
         for _, digest, size in files:
             self._account(digest, size)
@@ -148,7 +161,7 @@ class Cache:
         return [tree.layer for tree in trees if tree.layer], placements
 
     async def _have(self, attempt: str, digests: Sequence[str], tree: str, pins: list[Key]) -> None:
-        self.pin(digests, pins)
+        await self._pin_blobs(digests, pins)
         if doubtful := self._unchecked.intersection(digests):
             await trio.to_thread.run_sync(self._check, doubtful)
         if needed := [d for d in dict.fromkeys(digests) if d in doubtful or d not in self._sizes]:
@@ -226,7 +239,7 @@ class Cache:
             self._unchecked.discard(key)
 
     def _evict(self) -> list[Path]:
-        """Renaming is quick, so no job can ask for an entry between its leaving the index and the disk."""
+        """Returns what to remove. It must not touch the disk, for heartbeats share this thread."""
         trash = []
         for key in list(self._sizes) if self._total_bytes > self._limit_bytes else ():
             if self._total_bytes <= self._limit_bytes * _LOW_WATER:
@@ -235,9 +248,8 @@ class Cache:
                 self._total_bytes -= self._sizes.pop(key)
                 if isinstance(key, str):
                     self._unchecked.discard(key)
-                    with suppress(OSError):
-                        os.rename(self.blobs.path(key), away := self.scratch_path())
-                        trash.append(away)
+                    self._leaving.add(key)
+                    trash.append(Path(self.blobs.path(key)))
                     continue
                 tree = self._trees.pop(key)
                 self.unpin(tree.pins)

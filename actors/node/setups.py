@@ -78,14 +78,15 @@ class Setups:
         assert setup is not None
         # The tools are part of it, for what was built for one Python is no use to another.
         identity = repr((attempt.user, setup.command, setup.tree, policy.tools.env))
-        prefix = self._backend.prefixes / hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:24]
+        prefixes = await trio.to_thread.run_sync(lambda: self._backend.prefixes)  # Asking makes the folder.
+        prefix = prefixes / hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:24]
         key = prefix, attempt.batch, attempt.round
         with job.chore():
             async with self._running.setdefault(prefix, trio.Lock()):
                 if key in self._failures:
                     raise NotSeatedError(self._failures[key])
                 if (marker := prefix.with_suffix(_MARKER)).exists():
-                    marker.touch()
+                    await trio.to_thread.run_sync(marker.touch)
                 elif failure := await self._run(job, policy, prefix):
                     self._failures[key] = Outcome("setup", detail=failure.detail, refusals=failure.refusals)
                     for old in list(self._failures)[:-FAILURES]:

@@ -97,7 +97,7 @@ class Tether:
         if identity.expiry(self._member.certificate.encode()) - now < RENEW_SECONDS:
             renewed = await enrolment.renew(self._member, self._member.addresses[0])
             try:
-                self._context = self._new_context(renewed)
+                self._context = await trio.to_thread.run_sync(self._new_context, renewed)
             except OSError as error:
                 raise LinkError(f"the new certificate cannot be stored: {error}") from error
             await self._update(certificate=renewed.certificate)
