@@ -27,6 +27,7 @@ ANSWER_SECONDS = 300
 DIGESTS_AT_ONCE = 20_000
 
 _ERRORS: dict[int, type[MoorageError]] = {400: UsageError, 404: NotFoundError}
+_READ_BLOBS = "/blobs/read"
 _BROKEN = (OSError, http.client.HTTPException)
 
 
@@ -84,6 +85,7 @@ class Api:
         self.token = token and token.strip()
         self.reached = False
         self.starts_private = True
+        self._polled = False
         self._idle: list[_Connection] = []
         if url is not None and not token:
             raise UsageError(
@@ -103,6 +105,7 @@ class Api:
 
     def poll(self, path: str, **query: Any) -> Any:
         """Wait for news, through any outage."""
+        self._polled = True
         return self._json("GET", path, None, {"wait_ms": POLL_MILLISECONDS} | query)
 
     def post(self, path: str, body: Any = None, **query: Any) -> Any:
@@ -135,7 +138,7 @@ class Api:
         left, breaks = list(wanted)[::-1], 0
         while left:
             some = json.dumps(left[: -DIGESTS_AT_ONCE - 1 : -1]).encode()
-            connection, response = self._call("POST", "/blobs/read", some, {}, stream=True)
+            connection, response = self._call("POST", _READ_BLOBS, some, {}, stream=True)
             try:
                 for piece in unpack(cast(BinaryIO, response)):
                     reached, breaks = piece.offset + len(piece.data), 0
@@ -175,7 +178,8 @@ class Api:
         self, method: str, path: str, data: bytes | None, query: dict[str, Any], *, stream: bool
     ) -> tuple[_Connection, Any]:
         target = f"{path}?{urlencode(query)}" if query else path
-        outage = _Outage(self, waiting="wait_ms" in query)
+        # For one who waits for results, fetching their files and logs is part of the wait.
+        outage = _Outage(self, waiting="wait_ms" in query or (self._polled and path == _READ_BLOBS))
         while True:
             try:
                 connection, reused = self._idle.pop(), True
