@@ -84,10 +84,7 @@ def wait(target: str, **flags: Any) -> int:
     """
     api = connect()
     batch = api.get(batch_path(target))
-    folder = batches.home_folder(api, batch)
-    return int(
-        not watch(api, batch["target"], batch["origin"], folder, flags, order=_indexes(batch), late=True)
-    )
+    return int(not watch(api, batches.Homecoming.of(api, batch), flags, _indexes(batch)))
 
 
 @click.command()
@@ -117,8 +114,7 @@ def retry(target: str, **flags: Any) -> int:
     order = (row["index"] for row in batches.jobs(api, target) if not 0 < (row["seq"] or 0) <= after)
     with cancelled_if_interrupted(api) as named:
         named(target)
-        folder = batches.home_folder(api, batch)
-        return int(not watch(api, target, batch["origin"], folder, flags, order=order, after=after))
+        return int(not watch(api, batches.Homecoming.of(api, batch, after), flags, order))
 
 
 @click.command()

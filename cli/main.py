@@ -60,7 +60,6 @@ def _execute(words: list[str]) -> int:
         screen.clear()
         return 128 + getattr(interrupt, "number", signal.SIGINT)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python would complain as it flushes at exit.
         return 128 + signal.SIGPIPE
     except MoorageError as error:
         screen.note(str(error))

@@ -55,7 +55,8 @@ class Ending:
         self.scope.cancel()
 
     async def run(self, body: Callable[[], Awaitable[None]]) -> None:
-        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals, self.scope:
+        hang_up = () if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else (signal.SIGHUP,)
+        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, *hang_up) as signals, self.scope:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(body)
                 await anext(signals)

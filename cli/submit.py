@@ -22,6 +22,7 @@ from moorage.model.template import named_columns
 from moorage.model.units import format_size
 from moorage.web.client import batches
 from moorage.web.client.api import Api, batch_path
+from moorage.web.client.batches import Homecoming
 from moorage.web.client.outputs import Delivery, Row
 from moorage.web.client.plan import Plan
 
@@ -50,7 +51,7 @@ def run(command: tuple[str, ...], **flags: Any) -> int:
     if _preview(plan, flags):
         return 0
     if flags["detach"]:
-        if not flags["no_stdin"] and stat.S_ISFIFO(_stdin_mode()) and _is_stdin_ready() and os.read(0, 1):
+        if not flags["no_stdin"] and _first_of_stdin():
             raise UsageError(
                 "--detach cannot pass stdin on; save it in a file and name that, or add --no-stdin"
             )
@@ -67,7 +68,7 @@ def run(command: tuple[str, ...], **flags: Any) -> int:
             row = batches.follow(api, f"{batch}.1", screen.write)
     if failures:
         raise failures[0]
-    delivery = Delivery(api, plan.folder)
+    delivery = Delivery(api, plan.folder, plan.began)
     batches.bring_back(delivery, plan.origin, [row])
     if flags["as_json"]:
         screen.json([json_of(api, row)])
@@ -134,7 +135,7 @@ def map_(words: tuple[str, ...], **flags: Any) -> int:
         return _detach(plan, origin, flags)
     with cancelled_if_interrupted(api) as named:
         batch = plan.submit(origin, progress=screen.uploading, named=named)
-        succeeded = watch(api, batch, plan.origin, plan.folder, flags, order=range(1, len(plan.jobs) + 1))
+        succeeded = watch(api, Homecoming.fresh(batch, plan), flags, range(1, len(plan.jobs) + 1))
     if not succeeded:
         _hint_at_absolute_paths(plan)
     return 0 if succeeded else 1

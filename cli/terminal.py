@@ -51,9 +51,13 @@ class Screen:
         if self._on_terminal[stream]:
             self.clear()
             self._mid_line = not data.endswith(b"\n")
-        file = getattr(sys, stream).buffer
-        file.write(data)
-        file.flush()
+        try:
+            if (file := getattr(sys, stream)) is not None:  # None if it was closed before the start.
+                file.buffer.write(data)
+                file.buffer.flush()
+        except OSError as error:
+            setattr(sys, stream, None)  # Or Python would try again at exit, and complain.
+            raise type(error)(error.errno, error.strerror, stream) from None
 
     def say(self, text: str) -> None:
         self.write("stdout", printable(text).encode() + b"\n")

@@ -7,11 +7,12 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from moorage.cli.terminal import item_text, one_line, plural, screen
-from moorage.model.errors import MoorageError
+from moorage.model.errors import MoorageError, UnreachableError
 from moorage.model.limits import JSON_TEXT_BYTES
 from moorage.model.units import format_duration
 from moorage.web.client import batches
 from moorage.web.client.api import Api, batch_path
+from moorage.web.client.batches import Homecoming
 from moorage.web.client.outputs import Row
 from moorage.web.client.results import STREAMS, fields_of, read_log
 
@@ -24,13 +25,17 @@ def cancelled_if_interrupted(api: Api) -> Iterator[Callable[[str], None]]:
     named: list[str] = []
     try:
         yield named.append
-    except (KeyboardInterrupt, BrokenPipeError) as interruption:
+    except (KeyboardInterrupt, OSError) as interruption:
         for target in named:
             with suppress(MoorageError, KeyboardInterrupt, OSError):
                 count = api.post(batch_path(target, "/cancel"))["cancelled"]
-                if count > 1 and isinstance(interruption, KeyboardInterrupt):
+                if count > 1 and not isinstance(interruption, BrokenPipeError):
                     screen.note(f"cancelled {plural(count, 'job')}; `moorage retry {target}` runs them")
         raise
+    except UnreachableError as error:
+        raise UnreachableError(
+            str(error).replace("wait ID", f"wait {named[0]}") if named else str(error)
+        ) from None
 
 
 def json_of(api: Api, row: Row) -> dict[str, Any]:
@@ -92,27 +97,17 @@ class _Progress:
         screen.status(done / batch["total"], ", ".join(parts))
 
 
-def watch(
-    api: Api,
-    target: str,
-    origin: dict[str, Any],
-    folder: str,
-    flags: dict[str, Any],
-    *,
-    order: Iterable[int],
-    after: int = 0,
-    late: bool = False,
-) -> bool:
+def watch(api: Api, homecoming: Homecoming, flags: dict[str, Any], order: Iterable[int]) -> bool:
     """Returns whether all succeeded. `order` gives the indexes that are expected, for --keep-order."""
-    delivery = batches.delivery_for(api, target, origin, folder, after)
+    target, origin, delivery = homecoming.target, homecoming.origin, batches.delivery_for(api, homecoming)
     sorter = _InOrder(order) if flags.get("keep_order") or origin.get("keep_order") else None
     tag = bool(flags.get("tag") or origin.get("tag"))
     progress, began = _Progress(), time.monotonic()
     states: Counter[str] = Counter()
     barren, refused = [], set[str]()
     try:
-        for page in batches.pages(api, target, after):
-            batches.bring_back(delivery, origin, page["results"], late=late)
+        for page in batches.pages(api, target, homecoming.after):
+            batches.bring_back(delivery, origin, page["results"])
             rows = list(sorter.release(page["results"], last=page["done"])) if sorter else page["results"]
             if flags.get("as_json"):
                 screen.json(json_of(api, row) for row in rows)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from moorage.model import limits
 from moorage.model.controls import CONTROLS
 from moorage.model.errors import UsageError
-from moorage.model.files import check_entries, is_digest, is_inside
+from moorage.model.files import INLINE_ENTRIES, check_entries, is_digest, is_inside
 from moorage.model.globs import check_output
 from moorage.model.jobs import INLINE_LOG_BYTES, Job, Outcome, Spec
 from moorage.model.messages import Hello
@@ -121,6 +121,13 @@ def check_outcome(outcome: Outcome) -> None:
         raise UsageError("a result holds a number that is out of range")
     if max(len(outcome.stdout.data), len(outcome.stderr.data), len(outcome.detail)) > INLINE_LOG_BYTES:
         raise UsageError("a result holds more text than may travel inline")
+    if outcome.reason in ("exit", "signal") and outcome.exit_code is None:
+        raise UsageError("a result lacks its exit code")
+    for log in outcome.stdout, outcome.stderr:
+        if not (len(log.data) == log.size if not log.digest else not log.data and 0 < log.size <= _LARGEST):
+            raise UsageError("a result's log is not of the size that it states")
+    if len(outcome.files) > INLINE_ENTRIES:
+        raise UsageError("a result lists more files than may travel inline")
     if sum(map(len, outcome.refusals)) + len(outcome.refusals) > INLINE_LOG_BYTES:
         raise UsageError("a result holds too many refusals")
     if not (outcome.reason.isascii() and outcome.reason.isidentifier() and len(outcome.reason) < 40):

@@ -1,9 +1,12 @@
 """Files as they travel: entries that name content by hash, and manifests that list entries."""
 
+import io
 import json
 import re
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
+from functools import partial
+from itertools import islice
+from typing import Any, Literal, NamedTuple
 
 from moorage.model.errors import UsageError
 
@@ -11,6 +14,11 @@ MANIFEST_VERSION = 1
 INLINE_ENTRIES = 64
 INLINE_BYTES = 1 << 20
 
+_LINE_BYTES = 64 << 10
+
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+_has_stray_character = re.compile("[\0\ud800-\udc7f\udd00-\udfff]").search
+"""NUL, or a surrogate that does not stand for a byte of a name that is not UTF-8."""
 is_digest = re.compile(r"[0-9a-f]{64}").fullmatch
 
 
@@ -26,7 +34,7 @@ class Entry(NamedTuple):
 
 def is_inside(path: str) -> bool:
     """Whether `path` is plain and relative, and so cannot leave the folder that it is joined to."""
-    return "\0" not in path and all(part not in ("", ".", "..") for part in path.split("/"))
+    return not _has_stray_character(path) and all(part not in ("", ".", "..") for part in path.split("/"))
 
 
 def link_stays_inside(path: str, target: str) -> bool:
@@ -51,7 +59,11 @@ def check_entries(entries: Sequence[Entry]) -> None:
             raise UsageError(f"the path {path!r} leaves the job's folder")
         if any(kinds.get(parent, "folder") != "folder" for parent in parents(path)):
             raise UsageError(f"the path {path!r} lies beneath a file or a link")
-        fits = {"file": is_digest(source), "link": source and "\0" not in source, "folder": True}.get(kind)
+        fits = {
+            "file": is_digest(source),
+            "link": source and not _has_stray_character(source),
+            "folder": True,
+        }.get(kind)
         if not fits or size < 0 or not 0 <= mode <= 0o777:
             raise UsageError(f"the entry for {path!r} is malformed")
 
@@ -75,21 +87,29 @@ def overlay(entries: Iterable[Entry]) -> list[Entry]:
 
 
 def encode_manifest(entries: Iterable[Entry]) -> bytes:
-    return json.dumps(
-        {"version": MANIFEST_VERSION, "entries": sorted(entries)}, separators=(",", ":")
-    ).encode()
+    """JSON lines, so that a reader can stop at a limit before a hostile one has cost it much memory."""
+    rows = [{"version": MANIFEST_VERSION}, *sorted(entries)]
+    return "".join(_encode(row) + "\n" for row in rows).encode()
 
 
-def decode_manifest(data: bytes) -> list[Entry]:
+def decode_manifest(data: bytes, most: int | None = None) -> list[Entry]:
+    lines = iter(partial(io.BytesIO(data).readline, _LINE_BYTES), b"")
     try:
-        manifest = json.loads(data)
-        if manifest["version"] != MANIFEST_VERSION:
+        if json.loads(next(lines, b""))["version"] != MANIFEST_VERSION:
             raise UsageError("a list of files comes from a newer Moorage; upgrade this one")
-        entries = [Entry(*row) for row in manifest["entries"]]
-        check_entries(entries)
-    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        entries = [_entry(*json.loads(line)) for line in islice(lines, most)]
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise UsageError(f"a list of files is malformed: {error}") from None
+    if next(lines, None):
+        raise UsageError(f"there are more than {most:,} files; send a part, or an archive")
+    check_entries(entries)
     return entries
+
+
+def _entry(*fields: Any) -> Entry:
+    if tuple(map(type, fields)) != (str, str, str, int, int):
+        raise TypeError("an entry must be three texts and two numbers")
+    return Entry(*fields)
 
 
 def digests_of(entries: Iterable[Entry]) -> list[str]:

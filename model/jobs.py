@@ -80,6 +80,14 @@ class Spec:
     """The submitting shell's PATH and its like. Only a node of the submitter's own home heeds it."""
 
     @property
+    def setup_variables(self) -> tuple[tuple[str, str], ...]:
+        """Those that its setup's text names, and that are therefore as good as part of the text."""
+        text = self.setup.command if self.setup else ""
+        return tuple(
+            sorted(pair for pair in self.env.items() if f"${pair[0]}" in text or f"${{{pair[0]}" in text)
+        )
+
+    @property
     def trees(self) -> list[str]:
         return [tree for tree in (self.tree, self.setup.tree if self.setup else "") if tree]
 

@@ -14,11 +14,15 @@ COMMAND_BYTES = 1536 << 10
 STREAM_BYTES = 4 << 30
 """Each of a job's stdin, stdout and stderr."""
 FILES = 250_000
-"""Files in one input folder, and files kept from one job."""
+"""Files sent to one job, and files kept from one job."""
+MANIFEST_BYTES = 128 << 20
+"""The list of those files."""
 KEPT_BYTES = 64 << 30
 """The files kept from one job, together."""
 RETRIES = 100
 SECRET_BYTES = 64 << 10
+LIVE_BYTES = 128 << 10
+"""How much of a running job's output travels at once."""
 JSON_TEXT_BYTES = 64 << 10
 """Where `--json` cuts stdout and stderr."""
 

@@ -5,12 +5,27 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import trio
+from attrs import evolve
 
-from moorage.model.messages import Output, ReadOutput, Refused, ToNode
+from moorage.model.messages import Assign, Output, ReadOutput, Refused, ToNode
 from moorage.runtime.mailbox import ActorDownError, Mailbox, MailboxFullError
 
 LINE_MESSAGES = 8192
 PARTING_SECONDS = 1
+ASSIGN_CHARACTERS = 512 << 10
+
+
+def _parts(assign: Assign) -> Iterator[Assign]:
+    """Prefetching is bounded by time alone, so jobs with long commands could add up to more than a frame."""
+    start = size = 0
+    for at, each in enumerate(assign.jobs):
+        if size > ASSIGN_CHARACTERS:
+            yield evolve(assign, jobs=assign.jobs[start:at])
+            start, size = at, 0
+        job = each.job
+        size += 100 + sum(map(len, job.words + job.outputs + job.trees))
+        size += sum(100 + len(entry.path) + len(entry.source) for entry in job.files)
+    yield evolve(assign, jobs=assign.jobs[start:]) if start else assign
 
 
 class Line:
@@ -26,7 +41,8 @@ class Line:
     def send(self, message: ToNode) -> None:
         """Never waits. What is lost with a connection is made good when the node says Hello again."""
         try:
-            self.mailbox.tell_nowait(message)
+            for part in _parts(message) if isinstance(message, Assign) else [message]:
+                self.mailbox.tell_nowait(part)
         except MailboxFullError:
             self.drop("the node is not reading its messages")
         except ActorDownError:

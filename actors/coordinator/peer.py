@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 import trio
+from attrs import evolve
 
 from moorage.actors.coordinator.desk import Terms
 from moorage.actors.coordinator.line import Line
@@ -80,15 +81,17 @@ async def attend_node(
 
 async def _vet(messages: list[FromNode], line: Line, blobs: BlobStore) -> list[FromNode]:
     def vet(message: FromNode) -> FromNode:
+        if not isinstance(message, Finished):
+            return message
         try:
-            if isinstance(message, Finished):
-                check_outcome(outcome := message.outcome)
-                if outcome.blobs:
-                    refs.demand(blobs, outcome.blobs, [outcome.tree])
+            check_outcome(outcome := message.outcome)
+            if outcome.blobs:
+                refs.demand(blobs, outcome.blobs, [outcome.tree])
         except MoorageError as error:
-            assert isinstance(message, Finished)
-            return Finished(message.attempt, Outcome("node_fault", detail=f"{line.node}: {error}"))
-        return message
+            outcome = Outcome("node_fault", detail=f"{line.node}: {error}"[:1000])
+        if not outcome.detail.isascii():  # The record takes only text that is valid Unicode.
+            outcome = evolve(outcome, detail=outcome.detail.encode(errors="backslashreplace").decode())
+        return message if outcome is message.outcome else Finished(message.attempt, outcome)
 
     news = []
     for message in messages:

@@ -66,6 +66,9 @@ class Spools:
 
     async def read(self, batch_id: str, offset: int) -> AsyncGenerator[bytes, None]:
         while True:
+            if offset > self._taken.get(batch_id, 0):  # At the start too, for a restart forgets it.
+                self._taken[batch_id] = offset
+                self._moved.post([batch_id])
             with self._moved.watch(batch_id) as moved:
                 whole = self.is_whole(batch_id)
                 if offset >= self.size(batch_id):
@@ -76,8 +79,6 @@ class Spools:
             data = await trio.to_thread.run_sync(self._read, batch_id, offset)
             yield data
             offset += len(data)
-            self._taken[batch_id] = max(offset, self._taken.get(batch_id, 0))
-            self._moved.post([batch_id])
 
     def _read(self, batch_id: str, offset: int) -> bytes:
         with self._paths(batch_id)[0].open("rb") as file:

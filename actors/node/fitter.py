@@ -43,7 +43,7 @@ class Fitter:
             mounted = *self._environ(attempt).get("PATH", "").split(os.pathsep), *needs.read, *needs.write
             tools = tuple(sorted(spec.tool_env.items())), needs.tools, tuple(map(_inode, mounted))
             grants = spec.exec_written, spec.net, needs.read, needs.write, spec.secrets, spec.setup
-            self._last = spec, (attempt.user, tools, grants)
+            self._last = spec, (attempt.user, tools, grants, spec.setup_variables)
         return self._last[1], attempt.gpus
 
     @asynccontextmanager

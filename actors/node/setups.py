@@ -77,7 +77,9 @@ class Setups:
         attempt, setup = job.attempt, job.attempt.spec.setup
         assert setup is not None
         # The tools are part of it, for what was built for one Python is no use to another.
-        identity = repr((attempt.user, setup.command, setup.tree, policy.tools.env))
+        identity = repr(
+            (attempt.user, setup.command, attempt.spec.setup_variables, setup.tree, policy.tools.env)
+        )
         prefixes = await trio.to_thread.run_sync(lambda: self._backend.prefixes)  # Asking makes the folder.
         prefix = prefixes / hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:24]
         key = prefix, attempt.batch, attempt.round

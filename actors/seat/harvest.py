@@ -29,7 +29,7 @@ class Harvest:
         self._new_path = new_path
         self._made: list[Path] = []
 
-    def gather(self, process: Process, cwd: str, patterns: Sequence[str]) -> None:
+    def gather(self, process: Process, cwd: str, patterns: Sequence[str], disk_bytes: int) -> None:
         """Blocks, in a Trio thread."""
         prefix, wanted = f"{cwd}/" if cwd else "", matcher(patterns or ["."])
         changes = process.changes(SCANNED_FILES)
@@ -43,8 +43,10 @@ class Harvest:
         advice = "name the ones that you want with -o, and use $TMPDIR for the rest"
         if len(kept) > limits.FILES or len(changes) == SCANNED_FILES:
             raise TooMuchOutputError(f"it left more than {limits.FILES:,} files; {advice}")
-        if sum(change.size for _, change in kept) > limits.KEPT_BYTES:
-            raise TooMuchOutputError(f"it left more than {format_size(limits.KEPT_BYTES)} of files; {advice}")
+        # A sparse file or a hard link costs the job no disk, but its copies take their full size.
+        most = min(limits.KEPT_BYTES, disk_bytes or limits.KEPT_BYTES)
+        if sum(change.size for _, change in kept) > most:
+            raise TooMuchOutputError(f"it left more than {format_size(most)} of files; {advice}")
         entries = []
         for path, change in kept:
             trio.from_thread.check_cancelled()

@@ -162,7 +162,9 @@ class JobRun:
         try:
             with self.chore():
                 patterns = spec.outputs + self.attempt.job.outputs
-                await trio.to_thread.run_sync(harvest.gather, process, spec.cwd, patterns)
+                await trio.to_thread.run_sync(
+                    harvest.gather, process, spec.cwd, patterns, spec.needs.disk_bytes
+                )
         except TooMuchOutputError as error:
             self.stop(Outcome("output_limit", None, str(error)))
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import trio
 
 from moorage.model.jobs import INLINE_LOG_BYTES, Log
+from moorage.model.limits import LIVE_BYTES
 from moorage.model.masking import Masker
 
 SPILL_BYTES = 512 << 10
-READ_BYTES = 128 << 10
 
 
 class LogSpool:
@@ -45,10 +45,11 @@ class LogSpool:
     def read(self, offset: int) -> bytes:
         spilled = self.size - len(self._tail)
         if offset >= spilled or self.path is None:
-            return bytes(self._tail[offset - spilled : offset - spilled + READ_BYTES])
+            return bytes(self._tail[offset - spilled : offset - spilled + LIVE_BYTES])
         try:
             with self.path.open("rb") as file:
-                return os.pread(file.fileno(), min(READ_BYTES, spilled - offset), offset)
+                data = os.pread(file.fileno(), min(LIVE_BYTES, spilled - offset), offset)
+            return data + self._tail[: LIVE_BYTES - len(data)]
         except FileNotFoundError:  # The job has ended, and the reader will get the rest with its result.
             return b""
 

@@ -157,3 +157,30 @@ def test_two_jobs_that_write_one_path_lose_nothing(moorage):
 def test_more_output_than_may_be_kept_fails_the_job_at_once(moorage):
     result = moorage.json("run", "truncate", "-s", "65G", "sparse", code=125)
     assert result["reason"] == "output_limit" and "64 GiB" in result["detail"]
+
+
+def test_neither_a_strangers_table_nor_a_stray_dot_dot_sends_what_lies_above(moorage):
+    moorage.write(".ssh/key", "secret"), moorage.write("src/beside.txt", "private")
+    here = moorage.write("src/repo/grid.csv", "lr,note,other\n1,../../.ssh,../beside.txt\n").parent
+    for words in ["map", "--csv", "grid.csv", "echo", "{lr}"], ["run", "ls", "../../.ssh/key", ".."]:
+        assert (
+            moorage.json(words[0], "--dry-run", *words[1:], cwd=here, env={"HOME": str(moorage.cwd)})["sent"]
+            == []
+        )
+
+
+def test_an_edit_made_here_while_the_job_runs_is_not_overwritten(moorage):
+    moorage.write("notes", "old\n")
+    script = "echo ready; read x; echo job >> notes"
+    with moorage.start("run", "-o", "notes", "--shell", script, stdin=subprocess.PIPE) as process:
+        process.stdout.readline()
+        moorage.write("notes", "mine\n")
+        assert b"has changed since" in process.communicate(b"\n")[1] and process.returncode == 125
+    assert moorage.read("notes") == "mine\n"
+
+
+def test_a_sparse_file_does_not_get_past_the_limit_on_disk(moorage):
+    assert (
+        moorage.json("run", "--disk", "1M", "truncate", "-s", "60M", "x", code=125)["reason"]
+        == "output_limit"
+    )

@@ -111,3 +111,23 @@ def test_a_wrong_id_says_what_is_wrong_with_it(moorage):
     assert "is not an id" in moorage("logs", "../status", code=1).stderr
     assert "no batch has an id" in moorage("wait", "0123456789ab", code=1).stderr
     assert "has jobs 1 to 1" in moorage("why", f"{batch}.2", code=1).stderr
+
+
+def test_logs_without_f_does_not_follow_a_chatty_job(moorage):
+    batch = moorage.detach("run", "--shell", "while sleep 0.02; do echo more; done")
+    assert eventually(lambda: moorage("logs", batch).stdout).startswith("more\n")
+    moorage("cancel", batch)
+
+
+def test_one_job_can_be_retried_after_max_fails_stopped_its_batch(moorage):
+    batch = moorage.lines("map", "--max-fails", 1, "-j1", "test", "ok", "=", ":::", "no", "ok", code=1)[0][
+        "batch"
+    ]
+    assert moorage.json("retry", f"{batch}.2")["state"] == "succeeded"
+
+
+def test_a_map_that_cannot_write_its_output_says_so_and_leaves_nothing_running(moorage):
+    words = "map", "--shell", "echo; sleep {}", ":::", 0, 600, 600
+    with open("/dev/full", "w") as full, moorage.start(*words, stdout=full) as process:
+        assert process.wait() == 125 and b"No space left on device: stdout" in process.stderr.read()
+    assert moorage.lines("jobs")[0]["cancelled"] == 2

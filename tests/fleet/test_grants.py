@@ -108,6 +108,11 @@ def test_setup_runs_once_for_its_text_and_files_and_jobs_get_it_read_only(alone)
     assert alone("map", *setup, *job, ":::", "a").stdout.startswith("two\n")
 
 
+def test_a_variable_that_setup_names_is_part_of_its_text(moorage):
+    words = "--setup", "echo $V > $MOORAGE_PREFIX/v", "--shell", "cat $MOORAGE_PREFIX/v"
+    assert [moorage("run", "-e", f"V={value}", *words).stdout for value in "12"] == ["1\n", "2\n"]
+
+
 def test_a_setup_that_fails_everywhere_fails_the_jobs_with_its_words_and_can_be_retried(moorage):
     moorage.write("install.sh", "echo no luck >&2; exit 3")
     results = moorage.lines("map", "--setup", "sh install.sh", "echo", ":::", *"abc", code=1)

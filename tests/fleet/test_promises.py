@@ -199,3 +199,13 @@ def test_jobs_that_together_pass_the_owners_memory_cap_are_shed(new_fleet):
     fleet.cli("cancel", batch)
     greedy = hog.replace("100", "300")
     assert fleet.cli.json("run", "/usr/bin/python3", "-c", greedy, code=137)["reason"] == "out_of_memory"
+
+
+def test_stdin_goes_on_after_the_coordinator_restarts(new_fleet):
+    fleet, size = new_fleet(), 20_000_000
+    fleet.join("one")
+    with fleet.cli.start("run", "--shell", f"head -c {size} | wc -c; cat", stdin=subprocess.PIPE) as process:
+        process.stdin.write(bytes(size)), process.stdin.flush()
+        assert int(process.stdout.readline()) == size
+        fleet.coordinator.kill(), fleet.coordinator.start()
+        assert process.communicate(b"tail", timeout=60)[0] == b"tail"

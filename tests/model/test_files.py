@@ -29,6 +29,8 @@ _ENTRIES = st.builds(
         [Entry("a", "file", "../../token")],
         [Entry("a", "file", DIGEST, mode=0o4755)],
         [Entry("a", "device")],
+        [Entry("\ud800", "folder")],
+        [Entry("a", "folder", size={})],
     ],
 )
 def test_a_list_that_could_reach_outside_its_folder_is_refused(entries):
@@ -60,3 +62,12 @@ def test_a_link_stays_inside_only_if_no_other_link_could_lead_it_out(path, targe
 def test_a_manifest_from_a_newer_release_says_so():
     with pytest.raises(UsageError, match="newer"):
         decode_manifest(b'{"version": 2}')
+
+
+def test_a_manifest_is_read_no_further_than_its_limits():
+    manifest = encode_manifest(Entry(name, "folder") for name in "abc")
+    assert len(decode_manifest(manifest, 3)) == 3
+    with pytest.raises(UsageError, match="more than 2 files"):
+        decode_manifest(manifest, 2)
+    with pytest.raises(UsageError, match="malformed"):
+        decode_manifest(b'{"version": 1, "padding": [' + b"{}," * 100_000 + b"0]}")

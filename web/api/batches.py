@@ -160,11 +160,15 @@ class _Retry:
 @routes.post("/batches/<text>/retry")
 async def retry(text: str) -> Response:
     coordinator, by, asked = current().coordinator, user(), await body(_Retry)
-    batch = (await _resolve(text)).batch
+    batch, position = await _resolve(text)
     plain = codec.converter.unstructure(codec.loads(batch["spec"], Spec))
     plain["needs"] = plain.get("needs", {}) | asked.needs
     changes = {name: getattr(asked, name) for name in ("tree", "cwd", "tool_env", "timeout_seconds")}
     spec = evolve(codec.structure(plain, Spec), **{k: v for k, v in changes.items() if v is not None})
+    if (
+        position and spec.max_fails
+    ):  # The other jobs' failures still stand, and must not stop this one at once.
+        spec = evolve(spec, max_fails=max(spec.max_fails, batch["failed"] + batch["lost"] + 1))
     if spec.setup and asked.setup_tree is not None:
         spec = evolve(spec, setup=evolve(spec.setup, tree=asked.setup_tree))
     if not by == batch["user"] == OWNER:

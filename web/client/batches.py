@@ -2,15 +2,17 @@
 
 import math
 import os
+import time
 from binascii import a2b_base64
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
+from moorage.model import limits
 from moorage.model.errors import MoorageError
 from moorage.web.client.api import POLL_MILLISECONDS, Api, batch_path
 from moorage.web.client.options import Options, resources
 from moorage.web.client.outputs import Delivery, Row
-from moorage.web.client.plan import Gathering, current_folder, pieces, tool_env
+from moorage.web.client.plan import Gathering, Plan, current_folder, pieces, tool_env
 from moorage.web.client.results import STREAMS, read_log
 
 FINAL = ("succeeded", "failed", "cancelled", "lost")
@@ -78,6 +80,8 @@ def follow(api: Api, job: str, write: Callable[[str, bytes], None], *, wait: boo
                 if data := a2b_base64(news["live"].get(stream, "")):
                     write(stream, data)
                     seen[stream] += len(data)
+            if not wait and all(len(news["live"].get(stream, "")) < limits.LIVE_BYTES for stream in STREAMS):
+                return row
         elif not wait:
             return row
 
@@ -104,9 +108,31 @@ def home_folder(api: Api, batch: dict[str, Any]) -> str:
     return folder if api.url is None and batch["user"] == "owner" and folder else current_folder()
 
 
-def delivery_for(api: Api, target: str, origin: dict[str, Any], folder: str, after: int) -> Delivery:
+class Homecoming(NamedTuple):
+    """Where a batch's files go, and from when its results are awaited."""
+
+    target: str
+    origin: dict[str, Any]
+    folder: str
+    since: float
+    """Local changes after this time are spared."""
+    after: int = 0
+    """Results up to this one are from before a retry."""
+
+    @classmethod
+    def of(cls, api: Api, batch: dict[str, Any], retried_after: int | None = None) -> "Homecoming":
+        since = batch["submitted"] if retried_after is None else time.time()
+        return cls(batch["target"], batch["origin"], home_folder(api, batch), since, retried_after or 0)
+
+    @classmethod
+    def fresh(cls, batch_id: str, plan: Plan) -> "Homecoming":
+        return cls(batch_id, plan.origin, plan.folder, plan.began)
+
+
+def delivery_for(api: Api, homecoming: Homecoming) -> Delivery:
     """After a retry, the files of the jobs that had succeeded are spoken for."""
-    delivery = Delivery(api, folder)
+    target, origin, folder, since, after = homecoming
+    delivery = Delivery(api, folder, since)
     for page in pages(api, target, wait=False) if after and origin.get("outputs") else ():
         for row in page["results"]:
             if row["seq"] <= after and row["state"] == "succeeded":
@@ -115,26 +141,23 @@ def delivery_for(api: Api, target: str, origin: dict[str, Any], folder: str, aft
     return delivery
 
 
-def bring_back(
-    delivery: Delivery, origin: dict[str, Any], rows: Iterable[Row], *, late: bool = False
-) -> None:
-    """Write what -o asked for. In a `map`, a failed job's files may be half made, so they stay for `pull`.
-    `late` spares local changes made since the job ended."""
+def bring_back(delivery: Delivery, origin: dict[str, Any], rows: Iterable[Row]) -> None:
+    """Write what -o asked for. In a `map`, a failed job's files may be half made, so they stay for `pull`."""
     if origin.get("outputs"):
         for row in rows:
             if row["state"] == "succeeded" or origin.get("single"):
-                delivery.add(row, spare_after=row["ended"] if late else math.inf)
+                delivery.add(row)
         delivery.write()
 
 
 def pull(api: Api, target: str, folder: str, *, by_job: bool = False, force: bool = False) -> list[str]:
     """Write all the kept files, or if any is in conflict, none."""
     batch = api.get(batch_path(target))
-    delivery = Delivery(api, folder)
+    delivery = Delivery(api, folder, math.inf if force else batch["submitted"])
     for page in pages(api, batch["target"], wait=False):
         for row in page["results"]:
             prefix = f"{row['index']}/" if by_job else ""
-            delivery.add(row, prefix=prefix, spare_after=math.inf if force else batch["submitted"])
+            delivery.add(row, prefix=prefix)
     if not page["done"]:
         api.tell(f"{batch['target']} has not finished; these are the files so far")
     delivery.conclude("nothing was written")

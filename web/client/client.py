@@ -13,6 +13,7 @@ from moorage.model.template import Item
 from moorage.runtime.packs import PACK_BYTES
 from moorage.web.client import batches
 from moorage.web.client.api import Api, batch_path
+from moorage.web.client.batches import Homecoming
 from moorage.web.client.home import Home
 from moorage.web.client.options import LISTS, Options
 from moorage.web.client.plan import Plan
@@ -52,7 +53,7 @@ class Client:
                 batches.feed(
                     self._api, batch, (data[at : at + PACK_BYTES] for at in range(0, len(data), PACK_BYTES))
                 )
-            (result,) = self._results(batch, plan.origin, plan.folder)
+            (result,) = self._results(Homecoming.fresh(batch, plan))
         except KeyboardInterrupt:
             with suppress(MoorageError):
                 self.cancel(batch)
@@ -62,7 +63,7 @@ class Client:
     def map(self, command: Command, items: Iterable[Any], **options: Unpack[Options]) -> Iterator[Result]:
         """Submit a job for each item now, and yield the results as they finish."""
         plan = self._plan(command, items, options)
-        return self._results(plan.submit({}), plan.origin, plan.folder) if plan.jobs else iter(())
+        return self._results(Homecoming.fresh(plan.submit({}), plan)) if plan.jobs else iter(())
 
     def submit(self, command: Command, items: Iterable[Any] | None = None, **options: Unpack[Options]) -> str:
         """Submit one job, or one for each item, and return the batch's id."""
@@ -70,17 +71,14 @@ class Client:
 
     def wait(self, id: str) -> Iterator[Result]:
         """Yield the results of a batch or a job, and bring back its `outputs`."""
-        batch = self._api.get(batch_path(id))
-        return self._results(
-            batch["target"], batch["origin"], batches.home_folder(self._api, batch), late=True
-        )
+        return self._results(Homecoming.of(self._api, self._api.get(batch_path(id))))
 
     def retry(self, id: str, *, same_inputs: bool = False) -> Iterator[Result]:
         """Run what did not succeed again, and yield the new results."""
         batch = self._api.get(batch_path(id))
         if (after := batches.retry(self._api, batch, {}, same_inputs=same_inputs)) is None:
             return iter(())
-        return self._results(batch["target"], batch["origin"], batches.home_folder(self._api, batch), after)
+        return self._results(Homecoming.of(self._api, batch, after))
 
     def cancel(self, id: str) -> int:
         """Returns how many jobs that stopped."""
@@ -97,12 +95,10 @@ class Client:
         for row in batches.jobs(self._api, id):
             yield from read_log(self._api, row, stream)
 
-    def _results(
-        self, target: str, origin: dict[str, Any], folder: str, after: int = 0, *, late: bool = False
-    ) -> Iterator[Result]:
-        delivery = batches.delivery_for(self._api, target, origin, folder, after)
-        for page in batches.pages(self._api, target, after):
-            batches.bring_back(delivery, origin, page["results"], late=late)
+    def _results(self, homecoming: Homecoming) -> Iterator[Result]:
+        delivery = batches.delivery_for(self._api, homecoming)
+        for page in batches.pages(self._api, homecoming.target, homecoming.after):
+            batches.bring_back(delivery, homecoming.origin, page["results"])
             for row in page["results"]:
                 yield Result(**fields_of(self._api, row, TEXT_BYTES))
         delivery.conclude()
@@ -114,6 +110,7 @@ class Client:
         for name in LISTS:
             if isinstance(given.get(name), str | os.PathLike):
                 given[name] = [given[name]]
+        given["outputs"] = [os.fspath(pattern) for pattern in given.get("outputs", ())]
         if isinstance(command, str) and not options.get("shell"):
             raise UsageError("give the command as a list of words, or pass shell=True")
         words = [command] if isinstance(command, str) else [os.fspath(word) for word in command]

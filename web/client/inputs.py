@@ -97,13 +97,20 @@ class Inputs:
             reason = "it is in Moorage's own home"
         elif _is_within(self._user_home, real):
             reason = "it holds your whole home folder; if you mean that, add -i"
-        elif hidden and real != source and not _is_within(real, self._folder):
-            reason = f"it is a link to {real}; if you mean that, add -i"
+        elif real != self._folder and _is_within(self._folder, real):
+            reason = "it holds the current folder, and all beside it; if you mean that, add -i"
+        elif hidden and not self._is_at_home_in(real):
+            reason = f"it {'is' if real == source else 'is a link to'} {real}; if you mean that, add -i"
         else:
             return self._scan(source, path)
         self.skipped[path] = reason
         self.notes.append(f"{path} is not sent: {reason}")
         return []
+
+    def _is_at_home_in(self, real: str) -> bool:
+        """Whether the user works in the very dot-folder of their home that holds `real`."""
+        dot_folder = real[len(self._user_home) :].split("/")[1]
+        return _is_within(self._folder, f"{self._user_home}/{dot_folder}")
 
     def _scan(self, source: str, path: str) -> list[Entry]:
         try:

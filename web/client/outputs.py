@@ -1,10 +1,10 @@
 """Writing jobs' files into a local folder. Their names come from untrusted work."""
 
 import hashlib
-import math
 import os
 import secrets
 import shutil
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
@@ -17,6 +17,8 @@ from moorage.web.client.api import Api
 Row = dict[str, Any]
 
 LISTED = 10
+SKEW_SECONDS = 60
+"""A file dated further ahead than this was not changed just now, whatever else it was."""
 
 
 def kept_files(api: Api, row: Row) -> list[Entry]:
@@ -28,7 +30,9 @@ def kept_files(api: Api, row: Row) -> list[Entry]:
 
 
 class Delivery:
-    def __init__(self, api: Api, folder: str) -> None:
+    def __init__(self, api: Api, folder: str, since: float) -> None:
+        """A file that was changed here after `since` is not replaced by a different one."""
+        self._since = since
         self.problems: list[str] = []
         """Files that were not written, and why. The coordinator still has them."""
         self.written: list[str] = []
@@ -64,17 +68,17 @@ class Delivery:
                 )
         return fresh
 
-    def add(self, row: Row, *, prefix: str = "", spare_after: float = math.inf) -> None:
-        """Plan to write a job's files, but not over a different one that was changed after `spare_after`."""
+    def add(self, row: Row, *, prefix: str = "") -> None:
+        """Plan to write a job's files."""
         for entry in self.claim(row, prefix):
             if ".git" in entry.path.lower().split("/"):
                 self._left_git = True
-            elif problem := self._objection(entry, spare_after):
+            elif problem := self._objection(entry):
                 self.problems.append(f"{entry.path!r} of job {row['id']} was not written: {problem}")
             else:
                 self._pending.append(entry)
 
-    def _objection(self, entry: Entry, spare_after: float) -> str:
+    def _objection(self, entry: Entry) -> str:
         path = f"{self._folder}/{entry.path}"
         parent = os.path.realpath(os.path.dirname(path))
         if not self._holds(parent):
@@ -90,7 +94,7 @@ class Delivery:
             return ""
         if os.path.isdir(path) and not os.path.islink(path):
             return "a folder is in its way"
-        if os.lstat(path).st_mtime > spare_after and not _is_same(path, entry):
+        if self._since < os.lstat(path).st_mtime < time.time() + SKEW_SECONDS and not _is_same(path, entry):
             return "the file here has changed since; `moorage pull` with --force replaces it, or give --to"
         return ""
 
@@ -108,7 +112,7 @@ class Delivery:
         next(pieces, None)
         for entry in sorted((e for e in pending if e.kind != "file"), key=lambda e: e.kind == "link"):
             try:
-                if problem := self._objection(entry, math.inf):
+                if problem := self._objection(entry):
                     self.problems.append(f"{entry.path!r} was not written: {problem}")
                 elif entry.kind == "folder":
                     os.makedirs(f"{self._folder}/{entry.path}", entry.mode | 0o700, exist_ok=True)

@@ -6,6 +6,7 @@ import re
 import secrets
 import shlex
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -80,7 +81,9 @@ class Gathering:
         values = item.values() if isinstance(item, dict) else item if isinstance(item, list) else [item]
         named = self.mentions.in_command(zip(self._open, words, strict=True), self._script_at)
         unused = (value for value in values if isinstance(value, str) and value not in words)
-        self._own.append((*named, *self.mentions.in_words(unused), *self._folders(outputs)))
+        # A value that the command does not show may be a stranger's, so it may not leave the folder.
+        unseen = (mention for mention in self.mentions.in_words(unused) if not depth_of(mention[0]))
+        self._own.append((*named, *unseen, *self._folders(outputs)))
 
     def _folders(self, outputs: Sequence[str]) -> Iterator[Mention]:
         for pattern in outputs:
@@ -118,6 +121,7 @@ class Plan:
         if len(items or ()) > limits.ITEMS:
             raise UsageError(f"a batch holds at most {limits.ITEMS:,} jobs; split the items")
         self._api, self._options = api, options
+        self.began = time.time()
         self.folder, self.notes = current_folder(), list[str]()
         self.items: Sequence[Item | None] = [None] if items is None else items
         self.jobs: list[dict[str, Any]] = []

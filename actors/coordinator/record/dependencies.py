@@ -5,7 +5,7 @@ from attrs import evolve
 from moorage.actors.coordinator.record import refs
 from moorage.actors.coordinator.record.ids import Target, batch_row, resolve
 from moorage.actors.coordinator.record.schema import Db
-from moorage.model.errors import MoorageError
+from moorage.model.errors import MoorageError, UsageError
 from moorage.model.files import Entry, decode_manifest, encode_manifest, overlay
 from moorage.model.jobs import Outcome, Spec, job_id
 from moorage.runtime import codec
@@ -62,7 +62,10 @@ def release(db: Db, blobs: BlobStore, number: int) -> bool:
     spec = codec.loads(batch_row(db, number)["spec"], Spec)
     if unmet(db, spec):
         return False
-    files = overlay(entry for text in spec.after for entry in _files_of(db, blobs, resolve(db, text)))
+    try:
+        files = overlay(entry for text in spec.after for entry in _files_of(db, blobs, resolve(db, text)))
+    except (FileNotFoundError, UsageError) as error:
+        raise DependencyError(f"the files that it was to be handed are damaged: {error}") from None
     spec = evolve(spec, handed=blobs.add(encode_manifest(files)).digest)
     refs.hold(db, number, [], [spec.handed])
     db.execute("UPDATE batches SET state = 'active', spec = ? WHERE number = ?", (codec.dumps(spec), number))

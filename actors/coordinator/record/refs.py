@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from moorage.actors.coordinator.record.schema import Db
-from moorage.model.errors import MoorageError
+from moorage.model import limits
+from moorage.model.errors import MoorageError, UsageError
 from moorage.model.files import Entry, decode_manifest, digests_of
 from moorage.model.jobs import Outcome
 from moorage.runtime.blobs import BlobStore
@@ -23,8 +24,10 @@ def demand(blobs: BlobStore, files: Iterable[str], manifests: Iterable[str]) -> 
     """Check that all of it is in the store, and mark it as in use so that it stays until it is held."""
     manifests = [digest for digest in set(manifests) if digest]
     missing = blobs.missing([*files, *manifests], "")
-    for digest in manifests:
-        missing = missing or blobs.missing(digests_of(decode_manifest(blobs.read(digest))), "")
+    for digest in () if missing else manifests:
+        if blobs.source(digest).size > limits.MANIFEST_BYTES:
+            raise UsageError("a list of files is too long; send a part, or an archive")
+        missing |= blobs.missing(digests_of(decode_manifest(blobs.read(digest), limits.FILES)), "")
     if missing:
         raise MissingBlobError(f"the coordinator lacks the file {next(iter(missing))}; send it again")
 
@@ -34,6 +37,8 @@ def kept_files(blobs: BlobStore, outcome: Outcome) -> Sequence[Entry]:
 
 
 def leased_batch(db: Db, node: str, attempt: str) -> int | None:
+    if not attempt.isascii():
+        return None
     row = db.execute("SELECT batch FROM leases WHERE node = ? AND attempt = ?", (node, attempt)).fetchone()
     return None if row is None else int(row[0])
 

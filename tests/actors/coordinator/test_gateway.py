@@ -163,3 +163,32 @@ async def test_nonsense_ends_one_connection_and_no_other(bench, frame, caplog):
         await bench.submit("good")
         await expect(good, "Assign")
     assert "peer bad: " in caplog.text and "showed no certificate" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "outcome",
+    [
+        {"reason": "unfit", "detail": "\ud800"},
+        {"reason": "signal"},
+        {"reason": "exit", "exit_code": 0, "stdout": {"size": 5}},
+    ],
+)
+async def test_a_malformed_result_is_not_accepted_and_harms_nobody(bench, outcome):
+    async with bench.node("a") as node:
+        await bench.submit("a")
+        attempt = (await expect(node, "Assign"))["jobs"][0]["attempt"]
+        await finish(node, attempt, json.dumps([["Finished", {"attempt": attempt, "outcome": outcome}]]))
+        assert (await bench.job())["state"] == "queued"
+
+
+async def test_jobs_that_add_up_to_more_than_a_frame_all_arrive(bench):
+    count, spec = 60, Spec(("echo", None))
+    async with bench.dial("large") as node:
+        await node.send(HELLO.replace('"cpus": 1', f'"cpus": {count}'))
+        piece = Submission("a" * 32, spec, count, 1, [None] * count, [Job(("\x01" * 100_000,))] * count)
+        await expect(node, "Order")
+        await bench.coordinator.scheduler.call(lambda desk: desk.submit("owner", piece))
+        while count:
+            count -= sum(
+                len(fields["jobs"]) for name, fields in json.loads(await node.receive()) if name == "Assign"
+            )
