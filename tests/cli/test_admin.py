@@ -38,9 +38,10 @@ def test_the_ledger_says_what_ran_where_and_names_an_altered_entry(alone):
 
 def test_gc_frees_only_what_old_batches_alone_held(alone, sleeper):
     alone.write("shared", os.urandom(100_000))
-    old = alone.json("run", "--shell", "cat shared shared > made")["batch"]
     gate = alone.detach("run", "--shell", sleeper.command)
     waiting = alone.detach("run", "--after", gate, "wc", "-c", "shared")
+    # Last, or `shared` would be spared merely for having been asked about since this batch ended.
+    old = alone.json("run", "--shell", "cat shared shared > made")["batch"]
     assert alone.json("gc")["batches"] == 0
     freed = alone.json("gc", "--older-than", 0)
     assert (freed["batches"], freed["bytes"]) == (1, 200_000)

@@ -5,10 +5,12 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
 
+from moorage.web.client.api import POLL_MILLISECONDS
 from tests.commands import PYTHON, eventually
 
 
@@ -21,9 +23,11 @@ def test_streams_stay_apart_and_byte_for_byte(moorage):
 def test_stdin_and_stdout_pass_as_they_arrive(moorage):
     with moorage.start("run", "--", "cat", stdin=subprocess.PIPE) as process:
         for line in b"one\n", b"two\n":
+            sent = time.monotonic()
             process.stdin.write(line)
             process.stdin.flush()
             assert process.stdout.readline() == line
+        assert time.monotonic() - sent < POLL_MILLISECONDS / 2000, "it came only with the next poll"
         process.stdin.close()
         assert process.wait() == 0
 
