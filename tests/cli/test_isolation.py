@@ -8,7 +8,7 @@ from tests.commands import PYTHON
 
 
 def test_a_job_reads_neither_the_users_home_nor_moorages(moorage, tmp_path):
-    secret = moorage.write("../user/notes.txt", "secret")
+    secret = moorage.write("../user/notes.txt", "secret").resolve()  # No job could follow the `..`.
     tool = moorage.write("../user/bin/tool", "#!/bin/sh\necho ran\n", 0o755)
     env = {"HOME": str(secret.parent), "PATH": f"{tool.parent}:{secret.parent}:{moorage.home}:/usr/bin:/bin"}
     assert moorage("run", "tool", env=env).stdout == "ran\n"
