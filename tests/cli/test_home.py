@@ -73,8 +73,10 @@ def test_sigkill_after_a_thousand_jobs_leaves_nothing_once_it_has_restarted(alon
     eventually(lambda: len(sleeper.processes()) == 2)
     os.kill(alone.json("status")["pid"], signal.SIGKILL)
     eventually(lambda: not sleeper.processes())
-    assert alone.leftovers()
+    written = list((alone.home / "node/seats").rglob("[ab]"))
+    assert len(written) == 2
     assert [job["state"] for job in alone.lines("wait", batch, code=1)] == ["lost", "lost"]
+    assert not any(path.exists() for path in written)
     alone("down")
     assert alone.leftovers() == []
 
