@@ -135,6 +135,13 @@ def _dialable(texts: Iterable[str]) -> list[IPv4Address | IPv6Address]:
     return found
 
 
+def _in_words(record: logging.LogRecord) -> bool:
+    """zeroconf says goodbye from an address that has just gone, and logs that it cannot as if it crashed."""
+    if record.exc_info and isinstance(record.exc_info[1], OSError):
+        record.exc_info = None
+    return True
+
+
 @asynccontextmanager
 async def _open_zeroconf(
     interfaces: list[str], start: Callable[["Zeroconf"], None]
@@ -144,6 +151,7 @@ async def _open_zeroconf(
     def open_and_start() -> None:
         from zeroconf import Zeroconf
 
+        logging.getLogger("zeroconf").addFilter(_in_words)
         opened.append(Zeroconf(interfaces))
         start(opened[0])
 

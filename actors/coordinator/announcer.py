@@ -1,6 +1,5 @@
 """Keeping track of where the coordinator can be reached, and telling nodes, and the local network."""
 
-import logging
 import socket
 from collections.abc import Callable, Sequence
 from ipaddress import ip_address
@@ -14,13 +13,6 @@ from moorage.model.messages import Whereabouts
 from moorage.runtime.actor import Actor
 
 LISTED = 4
-
-
-def _in_words(record: logging.LogRecord) -> bool:
-    """zeroconf says goodbye from an address that has just gone, and logs that it cannot as if it crashed."""
-    if record.exc_info and isinstance(record.exc_info[1], OSError):
-        record.exc_info = None
-    return True
 
 
 class Announcer:
@@ -42,7 +34,6 @@ class Announcer:
         self.whereabouts = Whereabouts((), False)
 
     async def run(self, me: Actor) -> None:
-        logging.getLogger("zeroconf").addFilter(_in_words)
         while True:
             hosts = await trio.to_thread.run_sync(own_addresses) if self._everywhere else [self._host]
             hosts = [host for host in hosts if ":" in self._host or ":" not in host][:LISTED]

@@ -27,7 +27,7 @@ class Harvest:
         self.copies: list[tuple[Path, str, int]] = []
         """Scratch files, each with its hash and size."""
         self._new_path = new_path
-        self._made: list[Path] = []
+        self.made: list[Path] = []
 
     def gather(self, process: Process, cwd: str, patterns: Sequence[str], disk_bytes: int) -> None:
         """Blocks, in a Trio thread."""
@@ -63,8 +63,8 @@ class Harvest:
             self.tree, _ = self._keep(manifest)
 
     def _scratch(self) -> Path:
-        self._made.append(self._new_path())
-        return self._made[-1]
+        self.made.append(self._new_path())
+        return self.made[-1]
 
     def _keep(self, path: Path) -> tuple[str, int]:
         digest, size, *_ = describe(path)
@@ -72,5 +72,5 @@ class Harvest:
         return digest, size
 
     def discard(self) -> None:
-        for path in self._made:
+        for path in self.made:
             path.unlink(missing_ok=True)

@@ -105,8 +105,13 @@ class JobRun:
         finally:
             self._process = None
             self._cache.unpin(inputs)
-            for scratch in self._stdout, self._stderr, harvest:
-                scratch.discard()
+            if self._stdout.path or self._stderr.path or harvest.made:
+                with trio.CancelScope(shield=True):  # Even removing nothing waits for a stuck disk.
+                    await trio.to_thread.run_sync(self._discard, harvest)
+
+    def _discard(self, harvest: Harvest) -> None:
+        for scratch in self._stdout, self._stderr, harvest:
+            scratch.discard()
 
     async def _prepare(self, place: Place, pins: list[Key]) -> Launch:
         attempt, spec, job = self.attempt, self.attempt.spec, self.attempt.job

@@ -110,11 +110,12 @@ class LinuxBackend:
         await trio.lowlevel.checkpoint()
         if self._tier == "none":
             raise SandboxError("\n".join(["No job can be confined on this machine.", *self._advice]))
-        self._check(policy)
+        await trio.to_thread.run_sync(self._check, policy)
         name = str(next(self._numbers))
         entered = False
         try:
-            async with open_seat(self._make_seat(name, policy), self.name) as sandbox:
+            plan = await trio.to_thread.run_sync(self._make_seat, name, policy)
+            async with open_seat(plan, self.name) as sandbox:
                 entered = True
                 yield sandbox
         except OSError as error:

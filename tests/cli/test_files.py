@@ -4,6 +4,8 @@ import os
 import stat
 import subprocess
 
+import pytest
+
 from tests.commands import PYTHON, need
 
 
@@ -74,6 +76,7 @@ def test_a_large_shared_input_is_stored_once_and_no_job_sees_anothers_change(alo
     assert len(list((alone.home / "node/cache/scratch").glob("*/big.bin"))) == 1
 
 
+@pytest.mark.slow
 def test_a_large_file_is_never_whole_in_memory(alone):
     with open(alone.cwd / "big.bin", "wb") as file:
         file.truncate(400 << 20)

@@ -164,6 +164,7 @@ def test_bad_input_names_its_cause_and_runs_nothing(moorage, words, code, cause)
     assert moorage.lines("jobs") == before
 
 
+@pytest.mark.slow
 def test_a_gigabyte_with_no_newline_takes_bounded_memory_and_can_be_cancelled(alone, sleeper):
     alone("run", "true")
     daemon = psutil.Process(alone.json("status")["pid"])

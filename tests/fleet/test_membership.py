@@ -84,7 +84,7 @@ def test_a_node_renews_an_expired_certificate_unless_it_was_revoked(new_fleet, s
     for prepare in lambda: None, lambda: expire_certificate(fleet, node):
         prepare()
         assert "was revoked" in node.command("node", code=1).stderr
-    assert fleet.node("old")["state"] == "revoked"
+    assert fleet.node("old")["state"] == "revoked" and fleet.kinds().count("node.renewed") == 1
 
     fleet.join("old")
     eventually(sleeper.processes)

@@ -65,6 +65,8 @@ def test_mistakes_raise_and_name_their_cause(fleet):
         fleet.run(["echo", "a\0b"])
     with pytest.raises(UsageError, match="longer than the limit"):
         fleet.run(["echo", *["x" * 100_000] * 20])
+    with pytest.raises(UsageError, match="no items"):
+        fleet.submit(["true"], [])
     with pytest.raises(TypeError, match="memroy"):
         fleet.run(["true"], memroy="1G")
     with pytest.raises(NotFoundError):

@@ -203,6 +203,8 @@ class Plan:
         named: Callable[[str], None] | None = None,
     ) -> str:
         """`named` is given the batch's id before anything can run, so that an interrupt can cancel it."""
+        if not self.jobs:
+            raise UsageError("there are no items, and a batch needs at least one")
         options, key = self._options, secrets.token_hex(16)
         spec: dict[str, Any] = self._resources | {
             "command": self.command,

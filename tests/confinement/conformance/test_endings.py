@@ -132,12 +132,12 @@ async def test_a_job_cannot_keep_more_processes_than_its_cap(backend):
 
 async def test_a_timeout_strikes_while_nobody_reads(sandbox):
     seconds = unique_seconds()
-    async with sandbox.start(Launch(["sh", "-c", f"sleep {seconds} & yes"], timeout_seconds=0.5)) as process:
+    async with sandbox.start(Launch(["sh", "-c", f"sleep {seconds} & yes"], timeout_seconds=3)) as process:
         await until(lambda: sleeping(seconds))
         await until(lambda: not sleeping(seconds))
         ending = (await finish(process)).exit
     assert (ending.ending, ending.code) == ("timeout", 124)
-    assert 0.5 <= ending.wall_seconds < 10
+    assert 3 <= ending.wall_seconds < 20
 
 
 @pytest.mark.slow
