@@ -46,7 +46,7 @@ def doctor(as_json: bool) -> int:
 def _tree_lines(actor: dict[str, Any], lead: str = "", below: str = "") -> Iterator[str]:
     figures = actor["detail"] | ({"restarts": actor["restarts"]} if actor["restarts"] else {})
     if mailbox := actor["mailbox"]:
-        figures["mailbox"] = f"{mailbox['waiting']}/{mailbox['capacity']}"
+        figures["mailbox"] = f"{mailbox.get('waiting')}/{mailbox.get('capacity')}"
     yield f"{lead}{actor['name']}  {' '.join(f'{name}={value}' for name, value in figures.items())}".rstrip()
     for child in actor["children"]:
         last = child is actor["children"][-1]
@@ -81,7 +81,11 @@ def status(tree: bool, as_json: bool) -> None:
         lends = f"{node['cpus']:g} CPUs, {format_size(node['memory_bytes'])}, confinement: {node['tier']}"
         screen.say(f"Node         {node['name']}, {node['state']}, {lends}")
     if tree:
-        screen.say("\n" + "\n".join(_tree_lines(found["tree"])))
+        for root in (
+            found["tree"],
+            *(each | {"name": f"node {name}"} for name, each in found["node_trees"].items()),
+        ):
+            screen.say("\n" + "\n".join(_tree_lines(root)))
 
 
 def _entries(api: Api, after: int) -> Iterator[dict[str, Any]]:

@@ -4,9 +4,9 @@ A field may be added if it has a default. A message may be added if it is sent o
 `protocol` is new enough. No message says which node sent it: that comes from the certificate.
 """
 
-from typing import Literal
+from typing import Any, Literal
 
-from attrs import field, frozen
+from attrs import field, frozen, resolve_types
 
 from moorage.model.controls import Measurement
 from moorage.model.jobs import Job, Outcome, Spec
@@ -104,7 +104,25 @@ class Output:
     stderr: bytes = b""
 
 
-FromNode = Hello | Started | Finished | Returned | Leaving | Output | Stance
+@frozen
+class ActorView:
+    name: str
+    restarts: int
+    mailbox: dict[str, int] | None
+    detail: dict[str, Any]
+    children: list["ActorView"]
+
+
+resolve_types(ActorView)
+
+
+@frozen
+class Tree:
+    ticket: int
+    root: ActorView
+
+
+FromNode = Hello | Started | Finished | Returned | Leaving | Output | Stance | Tree
 
 
 @frozen
@@ -177,11 +195,16 @@ class ReadOutput:
 
 
 @frozen
+class ShowTree:
+    ticket: int
+
+
+@frozen
 class Goodbye:
     """The answer to Leaving."""
 
 
-ToNode = Welcome | Refused | Assign | Ack | Cancel | ReadOutput | Goodbye | Whereabouts | Order
+ToNode = Welcome | Refused | Assign | Ack | Cancel | ReadOutput | Goodbye | Whereabouts | Order | ShowTree
 
 
 # On a transfer connection the node asks and the coordinator answers. Data follows as binary frames, and

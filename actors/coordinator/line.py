@@ -3,12 +3,15 @@
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 import trio
 from attrs import evolve
 
-from moorage.model.messages import Assign, Output, ReadOutput, Refused, ToNode
+from moorage.model.messages import Assign, Output, Refused, ToNode, Tree
 from moorage.runtime.mailbox import ActorDownError, Mailbox, MailboxFullError
+
+A = TypeVar("A", Output, Tree)
 
 LINE_MESSAGES = 8192
 PARTING_SECONDS = 1
@@ -36,7 +39,7 @@ class Line:
         self.scope = trio.CancelScope()
         self.dropped_because = ""
         self._tickets = itertools.count(1)
-        self._readers: dict[int, Callable[[Output], None]] = {}
+        self._askers: dict[int, Callable[[Output | Tree], None]] = {}
 
     def send(self, message: ToNode) -> None:
         """Never waits. What is lost with a connection is made good when the node says Hello again."""
@@ -56,18 +59,18 @@ class Line:
         self.scope.cancel()
 
     @contextmanager
-    def reading(
-        self, attempt: str, stdout: int, stderr: int, deliver: Callable[[Output], None]
+    def asking(
+        self, question: Callable[[int], ToNode], kind: type[A], deliver: Callable[[A], None]
     ) -> Iterator[None]:
-        """Within the block, `deliver` is called if the attempt writes past these offsets."""
+        """Send the `question` with a new ticket. Within the block, an answer of that kind is delivered."""
         ticket = next(self._tickets)
-        self._readers[ticket] = deliver
+        self._askers[ticket] = lambda answer: deliver(answer) if isinstance(answer, kind) else None
         try:
-            self.send(ReadOutput(ticket, attempt, stdout, stderr))
+            self.send(question(ticket))
             yield
         finally:
-            del self._readers[ticket]
+            del self._askers[ticket]
 
-    def deliver(self, output: Output) -> None:
-        if reader := self._readers.get(output.ticket):
-            reader(output)
+    def deliver(self, answer: Output | Tree) -> None:
+        if asker := self._askers.get(answer.ticket):
+            asker(answer)

@@ -23,6 +23,7 @@ from moorage.model.messages import (
     Output,
     Refused,
     ToNode,
+    Tree,
     Welcome,
     Whereabouts,
 )
@@ -95,7 +96,7 @@ async def _vet(messages: list[FromNode], line: Line, blobs: BlobStore) -> list[F
 
     news = []
     for message in messages:
-        if isinstance(message, Output):
+        if isinstance(message, Output | Tree):
             line.deliver(message)
         else:
             news.append(message)

@@ -28,6 +28,7 @@ from moorage.model.backlog import Backlog
 from moorage.model.jobs import Outcome
 from moorage.model.messages import (
     Ack,
+    ActorView,
     Assign,
     Cancel,
     Goodbye,
@@ -36,12 +37,15 @@ from moorage.model.messages import (
     Order,
     ReadOutput,
     Refused,
+    ShowTree,
     Stance,
     ToNode,
+    Tree,
     Whereabouts,
 )
 from moorage.runtime.actor import Actor, ungrouped
 from moorage.runtime.blobs import BlobStore
+from moorage.runtime.codec import structure
 from moorage.runtime.link import Connection
 from moorage.runtime.mailbox import ActorDownError, Mailbox, Request
 from moorage.runtime.packs import BlobError
@@ -91,6 +95,7 @@ class Node:
 
     async def run(self, me: Actor) -> None:
         self._folder.mkdir(exist_ok=True)
+        self._me = me
         self._jobs: dict[str, JobRun] = {}
         async with (
             open_backend(self._folder / "seats", private=self._lending.private) as backend,
@@ -200,6 +205,8 @@ class Node:
             case Cancel(attempts):
                 for doomed in self._backlog.cancel(attempts):
                     self._jobs[doomed.id].stop()
+            case ShowTree(ticket):
+                self._link.send(Tree(ticket, structure(self._me.statistics(), ActorView)))
             case Order(mode):
                 self._backlog.order = mode
             case Whereabouts():

@@ -3,8 +3,10 @@
 import os
 import socket
 import subprocess
+import sys
+from contextlib import closing
 
-from tests.commands import PYTHON
+from tests.commands import PYTHON, Moorage
 
 
 def test_a_job_reads_neither_the_users_home_nor_moorages(moorage, tmp_path):
@@ -41,3 +43,30 @@ def test_a_job_reaches_no_listener_and_no_process_of_the_host(moorage):
 def test_a_job_finds_nothing_that_the_last_one_left(moorage):
     script = 'for d in . ~ "$TMPDIR"; do test ! -e "$d/left" || exit 1; touch "$d/left"; done; : {}'
     moorage("map", "--max-running", 1, "--range", "1..3", "--shell", script)
+
+
+DENY_NAMESPACES = """
+import os, sys
+from moorage.confinement.linux import syscalls
+outside, user, group = os.readlink("/proc/self/ns/user"), os.getuid(), os.getgid()
+syscalls.call("unshare", 0x10000000)
+syscalls.write("/proc/self/setgroups", "deny")
+syscalls.write("/proc/self/uid_map", f"1234 {user} 1")
+syscalls.write("/proc/self/gid_map", f"1234 {group} 1")
+assert os.readlink("/proc/self/ns/user") != outside
+syscalls.write("/proc/sys/user/max_user_namespaces", "0")
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+
+
+def test_with_user_namespaces_denied_the_fix_is_shown_and_jobs_are_still_confined(tmp_path, project):
+    (secret := tmp_path / "secret").write_text("secret")
+    with closing(
+        Moorage(tmp_path / "home", project, prefix=[sys.executable, "-c", DENY_NAMESPACES])
+    ) as denied:
+        denied.write("in", "sent")
+        assert "user.max_user_namespaces is 0" in denied("run", "-o", "out", "cp", "in", "out").stderr
+        assert denied.read("out") == "sent"
+        assert denied.lines("ledger")[-1]["confinement"] == "landlock"
+        assert "Permission denied" in denied("run", "cat", secret, code=1).stderr
+        assert "net_allowlist" in denied("run", "--allow-net", "example.org", "true", code=125).stderr

@@ -29,6 +29,7 @@ def test_one_pasted_command_joins_and_the_same_map_spreads_over_both(new_fleet):
     listed = fleet.node("there")
     assert (listed["os"], listed["cpus"], listed["controls"]["files"]["level"]) == ("linux", 1, "enforced")
     assert "there" in fleet.cli("top").stdout and fleet.cli.json("top")["batches"][0]["id"] == waiting
+    assert "─ link  connected=True" in fleet.cli("status", "--tree").stdout.partition("\nnode there")[2]
     assert there.stop() == 0
     fleet.wait_for("there", "offline")
     there.start("node", "--label", "room=attic")

@@ -5,18 +5,44 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import closing
 from functools import partial
+from typing import Any
 
 import trio
 from attrs import frozen
 from quart import Blueprint, Response, request
 
 from moorage.actors.coordinator import archive, backups
-from moorage.actors.coordinator.record import ledger, views
+from moorage.actors.coordinator.line import Line
+from moorage.actors.coordinator.record import ledger, members, views
 from moorage.model.errors import UsageError
+from moorage.model.messages import ShowTree, Tree
+from moorage.runtime.codec import converter
 from moorage.web.api.daemon import answer, body, current, number, user
 from moorage.web.api.fleet import list_nodes
 
 routes = Blueprint("admin", __name__)
+
+TREE_SECONDS = 3
+
+
+async def _node_trees() -> dict[str, Any]:
+    """Of the nodes in other processes that answer in time."""
+    trees: dict[str, Any] = {}
+
+    async def ask(line: Line) -> None:
+        def deliver(tree: Tree) -> None:
+            trees[line.node] = converter.unstructure(tree.root)
+            answered.set()
+
+        answered = trio.Event()
+        with line.asking(ShowTree, Tree, deliver), trio.move_on_after(TREE_SECONDS):
+            await answered.wait()
+
+    async with trio.open_nursery() as nursery:
+        for line in list(current().coordinator.scheduler.lines.values()):
+            if line.key != members.LOCAL:
+                nursery.start_soon(ask, line)
+    return dict(sorted(trees.items()))
 
 
 @routes.get("/status")
@@ -25,7 +51,7 @@ async def status() -> Response:
     nodes = await daemon.coordinator.scheduler.call(list_nodes)
     counts = await daemon.coordinator.record.read(views.counts)
     counts["nodes"] = sum(node["state"] == "online" for node in nodes)
-    tree = {"tree": daemon.root.statistics()} if number("tree") else {}
+    tree = {"tree": daemon.root.statistics(), "node_trees": await _node_trees()} if number("tree") else {}
     backup = await daemon.coordinator.record.read(backups.latest)
     backup["age_seconds"] = backup["time"] and round(time.time() - backup["time"])
     addresses = daemon.coordinator.announcer.whereabouts.addresses

@@ -15,7 +15,7 @@ from moorage.actors.coordinator.record.tokens import OWNER
 from moorage.model.checks import check_spec
 from moorage.model.errors import MoorageError, UsageError
 from moorage.model.jobs import FINAL_STATES, Spec
-from moorage.model.messages import Output
+from moorage.model.messages import Output, ReadOutput
 from moorage.runtime import codec
 from moorage.web.api.daemon import answer, body, current, number, patience, raw_body, user
 
@@ -111,7 +111,8 @@ async def output(text: str) -> Response:
                 if request.args.get("attempt") == job["attempt"]
                 else (0, 0)
             )
-            stack.enter_context(line.reading(job["attempt"], *offsets, deliver))
+            question = partial(ReadOutput, attempt=job["attempt"], stdout=offsets[0], stderr=offsets[1])
+            stack.enter_context(line.asking(question, Output, deliver))
         elif job["node"]:  # Nothing announces the node's return.
             deadline = trio.move_on_after(1)
         with deadline:
