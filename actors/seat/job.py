@@ -99,7 +99,7 @@ class JobRun:
                         self._process.freeze(True)
                     ending = await self._attend(self._process)
                     refusals = place.refusals()
-                    if ending.wrote and keep_files and not self.stopped:
+                    if ending.wrote and keep_files and not self.stopped and ending.ending != "out_of_disk":
                         await self._harvest(self._process, harvest)
                 return await self._conclude(ending, harvest, refusals)
         finally:

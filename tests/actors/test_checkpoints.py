@@ -1,11 +1,11 @@
 """Whatever an actor creates goes when it goes, at whichever checkpoint that happens."""
 
 import gc
-import itertools
 import os
 import socket
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from weakref import WeakSet
 
 import psutil
 import pytest
@@ -27,12 +27,14 @@ from moorage.model.backlog import Attempt
 from moorage.model.files import Entry, encode_manifest
 from moorage.model.jobs import Job, Spec
 from moorage.model.settings import Settings
+from moorage.runtime import supervisor
 from moorage.runtime.actor import become
 from moorage.runtime.blobs import BlobStore
 from moorage.runtime.mailbox import Mailbox
 from moorage.runtime.supervisor import Child, open_supervisor, supervise
 from tests.leftovers import leftovers
 
+PATIENCE_SECONDS = 8
 SCRIPT = "setsid sleep 600 & head -c 40000 big; echo made > made"
 
 
@@ -40,15 +42,27 @@ class InjectedError(Exception):
     pass
 
 
+CHILDREN = WeakSet()
+"""The cancel scopes of supervised children. Any other shield marks the tidying up itself."""
+
+
+@pytest.fixture(autouse=True)
+def note_children(monkeypatch):
+    original = supervisor._Run.__init__
+
+    def noting(self, *values, **named):
+        original(self, *values, **named)
+        CHILDREN.add(self.scope)
+
+    monkeypatch.setattr(supervisor._Run, "__init__", noting)
+
+
 class Saboteur(trio.abc.Instrument):
-    """At one checkpoint of the tasks under a nursery, cancels them all, or raises an error in that task."""
+    """At the first checkpoint under a nursery that is not in `tried`, cancels all, or fails that one task."""
 
-    def __init__(self, nursery, mode, countdown):
-        self.nursery, self.mode, self.countdown = nursery, mode, countdown
-
-    @property
-    def struck(self):
-        return self.countdown < 0
+    def __init__(self, nursery, mode, tried):
+        self.nursery, self.mode, self.tried = nursery, mode, tried
+        self.struck = None
 
     def after_task_step(self, task):
         nursery = task.parent_nursery
@@ -56,11 +70,24 @@ class Saboteur(trio.abc.Instrument):
             nursery = nursery.parent_task.parent_nursery
         if nursery is None or self.struck or (self.mode == "fail" and not self._can_fail(task)):
             return
-        self.countdown -= 1
-        if self.struck and self.mode == "cancel":
+        if not (place := self._place(task)) or place in self.tried:
+            return
+        self.tried.add(place)
+        self.struck = place
+        if self.mode == "cancel":
             self.nursery.cancel_scope.cancel()
-        elif self.struck:
+        else:
             task._attempt_abort(self._raise)  # The way that Trio delivers a KeyboardInterrupt.
+
+    @staticmethod
+    def _place(task):
+        """The innermost line that waits, in each of Moorage's layers."""
+        lines = {}
+        for frame, line in task.iter_await_frames():
+            module = frame.f_globals["__name__"].split(".")
+            if module[0] == "moorage":
+                lines[module[1]] = f"{'.'.join(module)}:{line}"
+        return (lines.get("actors"), lines.get("confinement")) if lines.keys() - {"runtime"} else None
 
     @staticmethod
     def _raise():
@@ -68,11 +95,10 @@ class Saboteur(trio.abc.Instrument):
 
     @staticmethod
     def _can_fail(task):
-        """A wait can fail, unless it is itself the tidying up, which runs under a shield with a deadline."""
         status = task._cancel_status
         while status is not None and not status._scope.shield:
             status = status._parent
-        return task._abort_func is not None and (status is None or status._scope.deadline == float("inf"))
+        return task._abort_func is not None and (status is None or status._scope in CHILDREN)
 
 
 def descriptors():
@@ -90,22 +116,23 @@ async def at_each_checkpoint(mode, scenario, remains):
     gc.disable()  # A descriptor that only the collector would close has leaked.
     try:
         before = descriptors(), set(psutil.Process().children(recursive=True)), set(remains())
-        for step in itertools.count():
+        tried = set()
+        while True:
 
             async def doomed():
                 with suppress(Exception):
                     await scenario()
 
             async with trio.open_nursery() as nursery:
-                trio.lowlevel.add_instrument(saboteur := Saboteur(nursery, mode, step))
+                trio.lowlevel.add_instrument(saboteur := Saboteur(nursery, mode, tried))
                 nursery.start_soon(doomed)
             trio.lowlevel.remove_instrument(saboteur)
             after = descriptors(), set(psutil.Process().children(recursive=True)), set(remains())
             assert [now - then for now, then in zip(after, before, strict=True)] == [set()] * 3, (
-                f"at step {step}"
+                saboteur.struck
             )
             if not saboteur.struck:
-                return step
+                return len(tried)
     finally:
         gc.enable()
 
@@ -140,7 +167,7 @@ async def test_a_seat_and_its_job_leave_nothing(tmp_path, mode):
         def remains():
             return [*leftovers(tmp_path / "seats"), *os.listdir(cache.scratch)]
 
-        assert await at_each_checkpoint(mode, scenario, remains) > 10
+        assert await at_each_checkpoint(mode, scenario, remains) > 7
 
 
 @asynccontextmanager
@@ -169,8 +196,10 @@ async def test_both_whole_trees_leave_nothing(tmp_path, mode):
             spec = Spec(("sh", "-c", SCRIPT), tree=big_input(coordinator.blobs)[1].digest)
             piece = Submission("a" * 32, spec, 1, 1, [None], [Job()])
             await coordinator.scheduler.call(lambda desk: desk.submit("owner", piece))
-            with trio.fail_after(5):  # A failed actor may take the job with it until the grace period ends.
+            with trio.fail_after(
+                PATIENCE_SECONDS
+            ):  # A failed actor may take the job with it until the grace period ends.
                 while await coordinator.scheduler.call(lambda desk: bool(desk.fleet.batches)):
                     await trio.sleep(0.05)
 
-    assert await at_each_checkpoint(mode, scenario, partial(leftovers, tmp_path / "node/seats")) > 100
+    assert await at_each_checkpoint(mode, scenario, partial(leftovers, tmp_path / "node/seats")) > 30

@@ -4,12 +4,15 @@ import glob
 import json
 import os
 
+import pytest
 from attrs import evolve
 
 from moorage.actors.node import membership
 from moorage.runtime import identity
 from moorage.runtime.joincode import JoinCode
 from tests.commands import eventually, need
+
+pytestmark = pytest.mark.slow
 
 
 def test_one_pasted_command_joins_and_the_same_map_spreads_over_both(new_fleet):

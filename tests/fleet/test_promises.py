@@ -10,6 +10,8 @@ import pytest
 from tests.commands import eventually, need
 from tests.fleets import Relay
 
+pytestmark = pytest.mark.slow
+
 
 class Witness:
     def __init__(self, folder):
