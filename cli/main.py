@@ -75,6 +75,8 @@ def _execute(words: list[str]) -> int:
 
 
 def main() -> NoReturn:
+    if sys.getfilesystemencoding() != "utf-8":  # Names and arguments must mean the same bytes on every node.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     for number in signal.SIGTERM, signal.SIGHUP:
         if signal.getsignal(number) != signal.SIG_IGN:  # Under nohup, a hang-up must not cancel the work.
             signal.signal(number, _interrupt)

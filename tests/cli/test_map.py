@@ -30,6 +30,12 @@ def test_a_file_name_that_is_not_utf8_travels_and_comes_back(moorage):
     assert moorage.read(f"{name}.copy") == "x"
 
 
+def test_the_locale_makes_no_difference(moorage):
+    moorage.write("names.csv", "file\nGälä\n"), moorage.write("Gälä", "found")
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert moorage("map", "--csv", "names.csv", "cat", "{file}", env=ascii_only).stdout == "found"
+
+
 def test_rows_and_lists_fill_the_command_and_are_the_items(moorage):
     moorage.write("grid.csv", "\ufeffMy sweep\r\n\r\nlr;seed\r\n0,1;7\r\n;\r\n0,2;8\r\n")
     rows = moorage.lines("map", "-k", "--csv", "grid.csv", "echo", "{seed}", "{lr}")
