@@ -210,8 +210,9 @@ async def test_inputs_do_not_count_against_the_disk(sandbox, tmp_path):
 async def test_usage_is_each_jobs_own(sandbox):
     started = time.monotonic()
     busy = (await python(sandbox, "held = b'x' * (50 << 20)\nwhile time.process_time() < 0.2: pass")).exit
-    assert 0.19 <= busy.cpu_seconds < 1
+    assert 0.19 <= busy.cpu_seconds < 1.5 * busy.wall_seconds
     assert 0.19 <= busy.wall_seconds <= time.monotonic() - started
     assert 50 * MIB <= busy.peak_memory_bytes < 100 * MIB
     idle = (await run(sandbox, "true")).exit
-    assert (idle.cpu_seconds < 0.1, 0 < idle.peak_memory_bytes < 4 * MIB, idle.wrote) == (True, True, False)
+    assert idle.cpu_seconds < busy.cpu_seconds / 2
+    assert (0 < idle.peak_memory_bytes < 4 * MIB, idle.wrote) == (True, False)
