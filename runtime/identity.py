@@ -188,7 +188,12 @@ class SelfIssued:
         if self._made is None or not timedelta() <= now - self._made[0] < timedelta(days=1):
             key = new_key()
             certificate = self._authority.issue(self._name, self._role, public_pem(key))
-            write_whole(self._file, private_pem(key) + certificate)
+            try:
+                write_whole(self._file, private_pem(key) + certificate)
+            except OSError:  # A full disk must not keep peers out while the last certificate is still good.
+                if self._made is None:
+                    raise
+                return self._made[1]
             self._made = now, tls_context(self._role, self._authority.certificate, self._file)
         return self._made[1]
 

@@ -73,6 +73,8 @@ class Coordinator:
             self._tell_nodes,
             announces=exposure.announces,
         )
+        self._context = SelfIssued(self.authority, "the coordinator", "server", folder / "gateway.pem")
+        self._context()  # Now, and not at the first connection, by when the disk may be full.
         self._settings = settings
         self._listener = listener
 
@@ -98,10 +100,11 @@ class Coordinator:
             line.send(whereabouts)
 
     async def _run_gateway(self, me: Actor) -> None:
-        context = SelfIssued(self.authority, "the coordinator", "server", self.folder / "gateway.pem")
         http = partial(attend_http, self.record, self.authority.certificate, self.exposure.remote_api_port)
         with trio.socket.from_stdlib_socket(self._listener.dup()) as listening:
-            await serve_connections(self._attend, [trio.SocketListener(listening)], context, me, others=http)
+            await serve_connections(
+                self._attend, [trio.SocketListener(listening)], self._context, me, others=http
+            )
 
     async def _attend(self, connection: Connection, me: Actor) -> None:
         if connection.path == ENROL_PATH:

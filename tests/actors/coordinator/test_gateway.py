@@ -4,6 +4,7 @@ import json
 import socket
 from base64 import b64encode
 from contextlib import asynccontextmanager
+from datetime import timedelta
 from functools import partial
 
 import pytest
@@ -192,3 +193,16 @@ async def test_jobs_that_add_up_to_more_than_a_frame_all_arrive(bench):
             count -= sum(
                 len(fields["jobs"]) for name, fields in json.loads(await node.receive()) if name == "Assign"
             )
+
+
+@pytest.mark.parametrize("days", [0, 2])
+async def test_nodes_can_connect_while_no_new_certificate_can_be_stored(bench, monkeypatch, days):
+    def full(*_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(identity, "write_whole", full)
+    made, context = bench.coordinator._context._made
+    bench.coordinator._context._made = made - timedelta(days), context
+    async with bench.dial("a") as node:
+        await node.send(HELLO)
+        assert (await expect(node, "Welcome"))["protocol"] == 1
