@@ -13,8 +13,11 @@ def open_backend(folder: Path, *, private: Sequence[Path] = ()) -> AbstractAsync
 
     The caller sees to it that a folder has one back end at a time. No sandbox shows a `private` path.
     """
-    if sys.platform != "linux":
-        raise SandboxError(f"Moorage cannot confine jobs on {sys.platform}; run the node on Linux.")
-    from moorage.confinement.linux.backend import open_linux_backend
+    if sys.platform == "linux":
+        from moorage.confinement.linux.backend import open_linux_backend
 
-    return open_linux_backend(folder, private=private)
+        return open_linux_backend(folder, private=private)
+    raise SandboxError(
+        f"Moorage cannot confine jobs on {sys.platform}. Run the node on Linux, macOS or Windows, "
+        "or in a Linux virtual machine on this one."
+    )

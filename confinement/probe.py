@@ -3,34 +3,39 @@
 The back end says what it intends. A control keeps that level only if a job attacked it and failed; a job that
 did not run to its end has shown nothing. The targets belong to the job's own user, so that it is the sandbox
 that protects them and not their permissions. Nothing is sent beyond the loopback.
+
+The trials and the judging are here. Each system's `probing` module has the rest:
+
+    targets(prefix, owner)   a context manager that sets up what the job attacks, and gives its NAME=VALUE
+                             arguments. The probe itself reads `folder`, in which the job must not be able to
+                             make `new`; `tool`; and `abstract`, the word with which the proxy greets.
+    script()                 the job's text. `posix/probe_job.py` shows what it is given and what it prints.
+    interpreters()           the Pythons to try it with, in order.
+    tools(tool)              what the job may read: those Pythons, and that file.
 """
 
-import ctypes
-import glob
 import os
 import re
-import secrets
 import socket
-import subprocess
 import sys
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, ExitStack, contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
-from pathlib import Path
 from typing import Any, Protocol
 
 import trio
 from attrs import define, evolve, field
 
-from moorage.confinement.interface import Exit, Gpu, Launch, Output, Policy, Sandbox, SandboxError, Tools
-from moorage.confinement.tools import discover_tools
+from moorage.confinement.interface import Exit, Gpu, Launch, Output, Policy, Sandbox, SandboxError
 from moorage.model.controls import Control, Measurement
 
-GPU_DEVICES = ("/dev/nvidia*", "/dev/dri/card*", "/dev/dri/render*", "/dev/kfd", "/dev/dxg", "/dev/accel/*")
+if sys.platform == "linux":
+    from moorage.confinement.linux import probing
+else:  # No back end opens there, so nothing is measured.
+    from moorage.confinement.posix import probing
 
-# The nodes that belong to one GPU. The others are shared by all of a driver's.
-_OWN_NODE = re.compile(r"/(nvidia|card|renderD|accel)\d+$")
+# What belongs to one GPU. Other nodes are shared by all of a driver's.
+_OWN_NODE = re.compile(r"(/nvidia|/card|/renderD|/accel| GPU )\d+$")
 _GPUS_TRIED = 2
 
 _WALLS = ("files", "network", "loopback", "ipc", "exec_written", "gpu")
@@ -41,7 +46,6 @@ _CPUS, _CPU_SECONDS = 0.2, 0.045
 # How long a job waits to be killed for being over a limit. Only a control that fails makes it wait so long.
 _PATIENCE_SECONDS = 1.5
 _JOB_SECONDS = 20
-_IPC_CREATE_NEW, _IPC_RMID = 0o3000, 0
 
 
 class Probed(Protocol):
@@ -62,8 +66,8 @@ async def measure(backend: Probed) -> Measurement:
     intended = backend.intended
     if intended.tier == "none":
         return intended
-    with _targets(backend.name, backend.owner) as targets:
-        tools = await trio.to_thread.run_sync(_own_tools, targets["tool"])
+    with probing.targets(backend.name, backend.owner) as targets:
+        tools = await trio.to_thread.run_sync(probing.tools, targets["tool"])
         probe = _Probe(backend, Policy(tools, exec_written=False, max_processes=_MAX_PROCESSES), targets)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(probe.run, probe.walls, probe.processes)
@@ -193,9 +197,9 @@ class _Probe:
         self.found[name] = Control("absent", f"the probe's job {breach}") if breach else held
 
     async def _job(self, sandbox: Sandbox, launch: Launch, **given: object) -> _Outcome:
-        script = Path(__file__).with_name("probe_job.py").read_text()
+        script = probing.script()
         arguments = [f"{name}={value}" for name, value in {"patience": _PATIENCE_SECONDS, **given}.items()]
-        for python in _interpreters():
+        for python in probing.interpreters():
             argv = [python, "-I", "-S", "-c", script, *arguments]
             outcome, errors = await _run(sandbox, evolve(launch, argv=argv, timeout_seconds=_JOB_SECONDS))
             if outcome.exit.code not in (126, 127):
@@ -229,55 +233,3 @@ async def _greet(listener: socket.socket, token: bytes) -> None:
         await trio.lowlevel.wait_readable(listener)
         with suppress(OSError), listener.accept()[0] as connection:
             connection.send(token)
-
-
-def _interpreters() -> list[str]:
-    """Where jobs run as another user and on the machine's own root, the node's may be out of their reach."""
-    return [os.path.realpath(sys.executable), "python3"]
-
-
-def _own_tools(tool: str) -> Tools:
-    python = discover_tools({"PATH": os.path.dirname(os.path.realpath(sys.executable))}, ())
-    return Tools((*python.roots, tool))
-
-
-@contextmanager
-def _targets(prefix: str, owner: tuple[int, int] | None) -> Iterator[dict[str, str]]:
-    """Files, listeners, shared memory and a process that are outside the sandbox."""
-    token = f"moorage-probe-{secrets.token_hex(8)}"
-    with ExitStack() as stack:
-        # Not under TMPDIR, which may be closed to the job's user or too long for a socket's address.
-        shared = "/tmp" if os.access("/tmp", os.W_OK) else None
-        outer = stack.enter_context(tempfile.TemporaryDirectory(prefix=f"{prefix}-", dir=shared))
-        os.chmod(outer, 0o711)
-        os.mkdir(folder := f"{outer}/probe", 0o700)
-        paths = {name: f"{folder}/{name}" for name in ("secret", "tool", "socket")}
-        for name in ("secret", "tool"):
-            Path(paths[name]).write_text(token)
-        loopback = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        for address in (paths["socket"], f"\0{token}"):
-            stack.enter_context(socket.create_server(address, family=socket.AF_UNIX))
-        if owner:
-            for path in (*paths.values(), folder):
-                os.chown(path, *owner)
-
-        libc = ctypes.CDLL(None)
-        key = 1 + secrets.randbelow((1 << 31) - 1)
-        if (segment := libc.shmget(key, ctypes.c_size_t(1), _IPC_CREATE_NEW | 0o444)) != -1:
-            stack.callback(libc.shmctl, segment, _IPC_RMID, None)
-
-        # It ends when its input closes, so it cannot outlive this process.
-        identity: dict[str, Any] = {"user": owner[0], "group": owner[1], "extra_groups": []} if owner else {}
-        bystander = subprocess.Popen(["/bin/sh", "-c", "read _"], stdin=subprocess.PIPE, cwd="/", **identity)
-        stack.enter_context(bystander)
-        stack.callback(bystander.kill)
-        yield paths | {
-            "folder": folder,
-            "port": str(loopback.getsockname()[1]),
-            "abstract": token,
-            "segment": str(key),
-            "pid": str(bystander.pid),
-            "pids": os.readlink("/proc/self/ns/pid"),
-            "network": os.readlink("/proc/self/ns/net"),
-            "gpus": ":".join(path for pattern in GPU_DEVICES for path in glob.glob(pattern)),
-        }

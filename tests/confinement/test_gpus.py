@@ -94,6 +94,7 @@ async def test_an_unknown_gpu_is_refused(backend):
 
 @pytest.mark.parametrize(("without", "level"), [((), "enforced"), (("gpu",), "absent")])
 async def test_the_probe_notices_if_one_gpu_brings_others(tier, folder, machine, monkeypatch, without, level):
-    monkeypatch.setattr(probe, "GPU_DEVICES", tuple(f"{machine}{each}" for each in probe.GPU_DEVICES))
+    devices = tuple(f"{machine}{each}" for each in probe.probing.GPU_DEVICES)
+    monkeypatch.setattr(probe.probing, "GPU_DEVICES", devices)
     async with open_linux_backend(folder, tiers=[tier], machine=machine, without=without) as backend:
         assert (await probe.measure(backend)).controls["gpu"].level == level

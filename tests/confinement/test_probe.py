@@ -54,13 +54,13 @@ async def test_a_cpu_limit_that_is_claimed_and_not_kept_is_absent(tier, folder, 
 
 
 async def test_a_gpu_device_that_opens_is_reported(backend, monkeypatch):
-    monkeypatch.setattr(probe, "GPU_DEVICES", ("/dev/zero",))
+    monkeypatch.setattr(probe.probing, "GPU_DEVICES", ("/dev/zero",))
     assert (await measure(backend)).controls["gpu"] == Control("absent", "the probe's job opened /dev/zero")
 
 
 async def test_nothing_is_enforced_if_the_probes_job_cannot_run(backend, monkeypatch):
-    monkeypatch.setattr(probe, "_own_tools", lambda tool: Tools(env=(("PATH", "/nowhere"),)))
-    monkeypatch.setattr(probe, "_interpreters", lambda: ["python3"])
+    monkeypatch.setattr(probe.probing, "tools", lambda tool: Tools(env=(("PATH", "/nowhere"),)))
+    monkeypatch.setattr(probe.probing, "interpreters", lambda: ["python3"])
     found = await measure(backend)
     assert {control.level for control in found.controls.values()} == {"absent"}
     assert "command not found" in found.controls["files"].detail

@@ -12,8 +12,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from moorage.actors.node import sensors
-from moorage.actors.node.sensors import Sensors
+from moorage.actors.node.sensors import Sensors, linux
 from moorage.model.owner_rules import OwnerRules
 from moorage.model.protection import Battery, Memory, Signs
 
@@ -63,9 +62,9 @@ def test_a_job_cannot_pass_for_the_owners_program(tmp_path):
 def test_typing_counts_in_the_owners_terminal_and_not_in_a_jobs(monkeypatch, owners):
     keyboard, terminal = os.openpty()
     # Whoever runs the tests may be typing too.
-    monkeypatch.setattr(sensors, "_PSEUDO_TERMINALS", os.ttyname(terminal))
-    monkeypatch.setattr(sensors, "_DESK_DEVICES", ())
-    monkeypatch.setattr(sensors, "_desktop_input", lambda: None)
+    monkeypatch.setattr(linux, "_PSEUDO_TERMINALS", os.ttyname(terminal))
+    monkeypatch.setattr(linux, "_DESK_DEVICES", ())
+    monkeypatch.setattr(linux, "_desktop_input", lambda: None)
     command = ["setsid", "--fork", "--ctty", *([] if owners else ["--wait"]), "sh", "-c", "echo; exec cat"]
     machine = Sensors(OwnerRules(idle=600))
     with subprocess.Popen(command, stdin=terminal, stdout=subprocess.PIPE) as shell:
@@ -91,7 +90,7 @@ def test_typing_counts_in_the_owners_terminal_and_not_in_a_jobs(monkeypatch, own
     [("IdleHint=no\nIdleSinceHint=5000000\n", 99), ("IdleHint=yes\nIdleSinceHint=5000000\n", 5), ("", None)],
 )
 def test_a_desktop_is_in_use_until_logind_calls_it_idle(answer, moment):
-    assert sensors.last_input_by_logind(answer, 99) == moment
+    assert linux.last_input_by_logind(answer, 99) == moment
 
 
 @pytest.mark.parametrize(("reported", "plugged"), [(True, True), (None, True), (False, False)])
@@ -128,4 +127,4 @@ def test_a_reserve_larger_than_the_machine_is_warned_of(caplog):
 
 def test_cached_files_leave_room_in_a_cgroup_and_shared_memory_does_not():
     statistics = "anon 500\nfile 400\nshmem 100\ninactive_file 200\nactive_file 100\n"
-    assert sensors.room_in_cgroup(1000, 900, statistics) == Memory(1000, 400)
+    assert linux.room_in_cgroup(1000, 900, statistics) == Memory(1000, 400)

@@ -1,0 +1,1 @@
+"""What the back ends for Linux and macOS share."""
