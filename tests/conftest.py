@@ -1,3 +1,4 @@
+import shutil
 import signal
 from contextlib import ExitStack, closing
 
@@ -6,6 +7,7 @@ import pytest
 from tests.agents.doubles import add_double
 from tests.commands import Moorage, Sleeper
 from tests.fleets import Fleet
+from tests.wine.bed import open_wine
 
 
 def pytest_configure():
@@ -63,3 +65,17 @@ def new_fleet(tmp_path, project):
             return stack.enter_context(closing(Fleet(tmp_path / name, project, *flags, **options)))
 
         yield make
+
+
+@pytest.fixture(scope="session")
+def wine_bed(tmp_path_factory):
+    with open_wine(prefix := tmp_path_factory.mktemp("wine")) as bed:
+        yield bed
+    shutil.rmtree(prefix)
+
+
+@pytest.fixture
+def wine(wine_bed):
+    """Name it before `new_fleet`, so that the fleet is closed while the test is still in its network."""
+    with wine_bed.network():
+        yield wine_bed
