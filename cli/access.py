@@ -1,7 +1,6 @@
 """`moorage secret` and `moorage token`."""
 
 import getpass
-import os
 import secrets
 import sys
 import time
@@ -14,6 +13,7 @@ from moorage.cli.terminal import ago, screen
 from moorage.model import limits
 from moorage.model.access import SCOPES
 from moorage.model.errors import UsageError
+from moorage.runtime import system
 
 
 def path_of(kind: str, name: str) -> str:
@@ -39,7 +39,7 @@ def set_secret(name: str) -> None:
     \b
       moorage secret set API_KEY < key.txt
     """
-    if os.isatty(0):
+    if system.is_terminal(0):
         value = getpass.getpass(f"The value of {name}: ").encode(errors="surrogateescape")
     else:
         value = sys.stdin.buffer.read(limits.SECRET_BYTES + 6)

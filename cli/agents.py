@@ -21,6 +21,7 @@ from moorage.model.declarations import DECLARATION_BYTES, parse_declaration
 from moorage.model.errors import MoorageError, UsageError
 from moorage.model.logins import GIT_PROVIDERS, SAVED_BYTES, parse_saved, text_of
 from moorage.model.units import format_size
+from moorage.runtime import system
 from moorage.web.client.api import Api, batch_path
 from moorage.web.client.batches import FINAL
 from moorage.web.client.options import seating
@@ -308,7 +309,7 @@ def _sign_in(name: str, subscription: BySubscription) -> str:
 
 
 def _read_secret(file: str, what: str, prompt: str) -> str:
-    if file != "-" or not os.isatty(0):
+    if file != "-" or not system.is_terminal(0):
         return _read(file, what, SAVED_BYTES)
     try:
         return getpass.getpass(f"{prompt}: ")

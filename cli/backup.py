@@ -1,6 +1,5 @@
 """`moorage backup` and `moorage restore`."""
 
-import os
 import tempfile
 import time
 from contextlib import closing
@@ -12,8 +11,9 @@ from moorage.cli.flags import connect, json_flag
 from moorage.cli.terminal import plural, screen
 from moorage.model.errors import MoorageError
 from moorage.model.units import format_size
-from moorage.runtime.files import sync_path
-from moorage.web.client.home import Home
+from moorage.runtime import system
+from moorage.runtime.system import sync_path
+from moorage.web.client.home import Home, check_coordinator_can_run
 
 
 @click.command()
@@ -54,6 +54,7 @@ def restore(file: Path, force: bool, as_json: bool) -> None:
     from moorage.actors.coordinator.record.schema import connect as open_record
     from moorage.model.access import OWNER
 
+    check_coordinator_can_run()
     (home := Home()).create()
     folder, aside = home.path / "coordinator", None
     with home.lock("start.lock"), tempfile.TemporaryDirectory(prefix="restoring-", dir=home.path) as scratch:
@@ -74,7 +75,7 @@ def restore(file: Path, force: bool, as_json: bool) -> None:
                 (fresh / name).rename(
                     home.path / (f"{name}.restored" if (home.path / name).exists() else name)
                 )
-        os.sync()
+        system.sync_tree(fresh)
         fresh.rename(folder)
         sync_path(home.path)
     if as_json:

@@ -3,6 +3,7 @@
 import os
 import select
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ from typing import Any
 from moorage.cli import raw_terminal
 from moorage.cli.terminal import printable, screen
 from moorage.model.channel_limits import PIECE_BYTES, STDERR
+from moorage.runtime import system
 from moorage.web.client.api import Api
 from moorage.web.client.line import Ended, Line, Message
 
@@ -32,13 +34,10 @@ def _write(stream: bytes, data: bytes) -> None:
 
 
 def _read() -> bytes:
-    while True:
-        try:
-            return os.read(0, PIECE_BYTES)
-        except BlockingIOError:
-            select.select([0], [], [])
-        except OSError:
-            return b""
+    try:
+        return system.read_stdin(PIECE_BYTES)
+    except OSError:
+        return b""
 
 
 def fill_standard_streams() -> None:
@@ -74,7 +73,7 @@ def _passing_signals(line: Line) -> Callable[[int, Any], None]:
         if not line.attached or len(times) >= INSISTING:
             give_up(number)
         line.signal(signal.Signals(number).name.removeprefix("SIG"))
-        if number == signal.SIGTERM and hasattr(signal, "alarm"):
+        if sys.platform != "win32" and number == signal.SIGTERM:
             signal.signal(signal.SIGALRM, lambda *_: give_up(signal.SIGTERM))
             signal.alarm(TERMINATION_SECONDS)
 
@@ -125,7 +124,7 @@ def on_terminal(api: Api, session: str, request: Message, *, lasting: bool) -> t
     def take_back() -> None:
         lent.clear()
         api.tell = screen.note
-        if os.isatty(1) and showing.acquire(timeout=1):
+        if system.is_terminal(1) and showing.acquire(timeout=1):
             with suppress(OSError):
                 _write(b"", modes.undoing() + b"\r\n" * (ended is None))
 
@@ -134,10 +133,9 @@ def on_terminal(api: Api, session: str, request: Message, *, lasting: bool) -> t
         try:
             line.resize(*raw_terminal.size())
             line.wait_attached()  # Until then, Ctrl-C is this process's own.
-            stack.enter_context(_handling("WINCH", lambda *_: line.resize(*raw_terminal.size())))
             stack.enter_context(_handling("QUIT", signal.default_int_handler))
+            stack.enter_context(system.raw_terminal(lambda: line.resize(*raw_terminal.size())))
             line.resize(*raw_terminal.size())
-            stack.enter_context(raw_terminal.raw())
             stack.callback(take_back)
             api.tell = lambda text: _write(STDERR, f"\r\nmoorage: {printable(text)}\r\n".encode())
             lent.set()

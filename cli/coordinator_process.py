@@ -43,6 +43,8 @@ CONSOLE_PORT = 7400
 FRAMES_PORT = 7402
 FREE_PORT_TRIES = 20
 
+_LEFT = "_MOORAGE_LEFT_STARTER"
+
 
 def listen(address: str, flag: str = "--listen") -> socket.socket:
     host, port = split_address(f"0.0.0.0{address}" if address.startswith(":") else address)
@@ -95,10 +97,19 @@ def _local_url(listener: socket.socket) -> str:
     return f"http://{join_address('localhost' if host in (LOOPBACK, '0.0.0.0', '::') else host, port)}"
 
 
+def _leave_starter() -> None:
+    """Go on in another process, so that the starter is left no child to reap."""
+    if sys.platform == "linux":
+        if os.fork():
+            os._exit(0)
+    elif sys.platform == "darwin" and not os.environ.pop(_LEFT, ""):  # Its libraries do not survive a fork.
+        os.posix_spawn(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {_LEFT: "1"})
+        os._exit(0)
+
+
 def run_private(home: Home) -> None:
     """The command that started this holds `start.lock`, and reads the verdict from stdout."""
-    if os.fork():
-        os._exit(0)  # So that the starter is left no child to reap.
+    _leave_starter()
     verdict = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
 

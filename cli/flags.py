@@ -10,6 +10,7 @@ from moorage.cli.terminal import screen
 from moorage.model.errors import UsageError
 from moorage.model.settings import parse_cpus, parse_env
 from moorage.model.units import parse_duration, parse_size
+from moorage.runtime import paths
 from moorage.web.client.api import Api
 from moorage.web.client.options import Options
 
@@ -105,7 +106,11 @@ job_flags = together(
     click.option(
         "-p", "--param", "params", metavar="NAME=VALUE", multiple=True, help="One of its parameters."
     ),
-    click.option("--shell", is_flag=True, help="Run the command as a script for /bin/sh."),
+    click.option(
+        "--shell",
+        is_flag=True,
+        help="Run the command as a script for sh; with --on os=windows, for PowerShell.",
+    ),
     click.option(
         "--setup", metavar="CMD", help="A shell command that installs into $MOORAGE_PREFIX, once per node."
     ),
@@ -147,6 +152,8 @@ def options_of(flags: dict[str, Any]) -> Options:
     known = {
         name: value for name, value in flags.items() if name in Options.__annotations__ and value is not None
     }
+    if "inputs" in known:
+        known["inputs"] = [each for word in known["inputs"] for each in paths.expand(word)]
     for text in flags.get("params", ()):
         name, given, value = text.partition("=")
         if not given:

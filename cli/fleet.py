@@ -10,6 +10,7 @@ from moorage.cli.flags import TIME, connect, json_flag, wants_json
 from moorage.cli.terminal import one_line, screen
 from moorage.model.settings import parse_name
 from moorage.model.units import format_duration, format_size
+from moorage.runtime import system
 
 TOP_SECONDS = 1
 
@@ -181,7 +182,7 @@ def top(as_json: bool) -> None:
     """
     api = connect()
     view = api.get("/top")
-    if as_json or not os.isatty(1):
+    if as_json or not system.is_terminal(1):
         screen.json([view]) if as_json else _draw(view, None, 10_000)
         return
     rate, seen = None, time.monotonic()

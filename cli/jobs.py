@@ -153,14 +153,15 @@ def logs(target: str, follow: bool, tag: bool, as_json: bool) -> None:
 @click.option("--to", "folder", metavar="DIR", default=".", help="The folder to write into.")
 @click.option("--by-job", is_flag=True, help="Give each job a folder, named for its index.")
 @click.option("--force", is_flag=True, help="Replace files that have changed here since the batch began.")
+@click.option("--rename", is_flag=True, help="Give other names to files whose own this system cannot hold.")
 @json_flag
-def pull(target: str, folder: str, by_job: bool, force: bool, as_json: bool) -> None:
+def pull(target: str, folder: str, by_job: bool, force: bool, rename: bool, as_json: bool) -> None:
     """Copy back the files that jobs made or changed.
 
     \b
       moorage pull 3fa8 --to results
     """
-    written = batches.pull(connect(), target, folder, by_job=by_job, force=force)
+    written = batches.pull(connect(), target, folder, by_job=by_job, force=force, rename=rename)
     if as_json:
         screen.json([{"to": folder, "files": written}])
         return

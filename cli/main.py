@@ -12,7 +12,10 @@ from moorage import __version__
 from moorage.cli.groups import InGivenOrder, OnFirstUse
 from moorage.cli.terminal import OWN_FAILURE, screen
 from moorage.model.errors import MoorageError, UsageError
+from moorage.runtime import system
 
+BROKEN_PIPE = 141
+"""As a shell reports SIGPIPE."""
 GC_ALLOCATIONS = 50_000
 """Python's own 700 has it look for cycles hundreds of times among imports and items, which hold none."""
 
@@ -81,7 +84,7 @@ def _execute(words: list[str]) -> int:
         screen.clear()
         return 128 + getattr(interrupt, "number", signal.SIGINT)
     except BrokenPipeError:
-        return 128 + signal.SIGPIPE
+        return BROKEN_PIPE
     except MoorageError as error:
         screen.note(str(error))
         return 2 if isinstance(error, UsageError) else own_failure
@@ -96,9 +99,8 @@ def _execute(words: list[str]) -> int:
 
 
 def main() -> NoReturn:
-    if sys.getfilesystemencoding() != "utf-8":  # Names and arguments must mean the same bytes on every node.
-        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
-    for number in signal.SIGTERM, signal.SIGHUP:
+    system.prepare_command()
+    for number in system.STOP_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:  # Under nohup, a hang-up must not cancel the work.
             signal.signal(number, _interrupt)
     if "_MOORAGE_COMPLETE" in os.environ:

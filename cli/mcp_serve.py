@@ -10,6 +10,7 @@ from moorage.cli.flags import TIME, confinement_flags, connect, options_of
 from moorage.cli.session_life import allowance_flags, allowance_of
 from moorage.model.errors import UsageError
 from moorage.model.files import is_within
+from moorage.runtime import paths, system
 from moorage.web.client.mcp_tools.jobs import JobTools
 from moorage.web.client.mcp_tools.remit import Remit
 from moorage.web.client.mcp_tools.sessions import SessionTools
@@ -18,13 +19,13 @@ from moorage.web.client.plan import Draft, check_seat, current_folder, with_defa
 
 def _served(given: str | None, moorage_home: str) -> str:
     if (
-        not os.path.isdir(folder := os.path.realpath(current_folder() if given is None else given))
+        not os.path.isdir(folder := paths.realpath(current_folder() if given is None else given))
         or given == ""
     ):
         raise UsageError(f"--dir {given!r} is not a folder")
-    if is_within(os.path.realpath(os.path.expanduser("~")), folder):
+    if is_within(paths.realpath(os.path.expanduser("~")), folder):
         raise UsageError(f"{folder} holds your whole home folder; name a project's folder with --dir")
-    if is_within(private := os.path.realpath(moorage_home), folder) or is_within(folder, private):
+    if is_within(private := paths.realpath(moorage_home), folder) or is_within(folder, private):
         raise UsageError(f"{folder} overlaps Moorage's own home; name a project's folder with --dir")
     return folder
 
@@ -81,7 +82,7 @@ def serve(**flags: Any) -> None:
     check_seat(api, Draft(["true"], None, with_default_seat(api, options)).spec())
     remit = Remit(
         api,
-        _served(flags["folder"], str(api.home.path)),
+        _served(flags["folder"], api.home.path.as_posix()),
         options,
         allowance=allowance_of(flags),
         **{name: flags[name] for name in ("write", "max_jobs", "agents", "servers", "max_sessions")},
@@ -90,6 +91,6 @@ def serve(**flags: Any) -> None:
 
     os.chdir(remit.folder)
     # The SDK reads stdin in a thread that cannot be interrupted, and nothing here needs tidying.
-    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+    for number in signal.SIGINT, *system.STOP_SIGNALS:
         signal.signal(number, signal.SIG_DFL)
     serve_tools(JobTools(remit).offered() | SessionTools(remit).offered(), _instructions(remit))

@@ -52,5 +52,5 @@ def write_module(folder: str) -> str:
             raise MoorageError(f"{path} is there already, so nothing was written; choose another folder")
     Path(folder).mkdir(parents=True, exist_ok=True)
     for each, text in files.items():
-        Path(folder, each).write_text(text)
+        Path(folder, each).write_bytes(text.encode())
     return name

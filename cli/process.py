@@ -1,22 +1,24 @@
 """What the two daemons' processes have in common."""
 
 import logging
-import os
 import re
 import signal
 import socket
 import sys
+import threading
 from collections.abc import Awaitable, Callable
+from contextlib import ExitStack, suppress
+from functools import partial
 
 import trio
 
 from moorage.cli.log_formats import JsonFormat, TextFormat
 from moorage.model.errors import MoorageError
 from moorage.model.settings import NAME_LENGTH, Settings
+from moorage.runtime import system
 from moorage.runtime.actor import ungrouped
 from moorage.runtime.supervisor import GaveUpError
 
-OPEN_FILES = 65536
 SWITCH_SECONDS = 0.0005
 """How long a busy thread may keep the event loop waiting, each time that the loop wants to go on. Python's
 own 5 ms is several short jobs."""
@@ -36,12 +38,8 @@ def machine_name(settings: Settings) -> str:
 
 
 def run_daemon(what: str, main: Callable[[], Awaitable[None]]) -> None:
-    import resource
-
-    os.umask(0o077)
+    system.prepare_daemon()
     sys.setswitchinterval(SWITCH_SECONDS)
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES if hard < 0 else min(hard, OPEN_FILES), hard))
     try:
         with ungrouped():
             trio.run(main)
@@ -49,8 +47,20 @@ def run_daemon(what: str, main: Callable[[], Awaitable[None]]) -> None:
         raise MoorageError(f"{what} cannot go on: {error}") from error
 
 
+_stop_requested = threading.Event()
+_wakers: list[Callable[[], None]] = []
+
+
+def request_stop() -> None:
+    """End this process's daemon as SIGTERM does. Any thread may call it, even before the start."""
+    _stop_requested.set()
+    for wake in list(_wakers):
+        with suppress(trio.RunFinishedError):
+            wake()
+
+
 class Ending:
-    """Ends a daemon cleanly: at a signal, or when one of its parts says so."""
+    """Ends a daemon cleanly: at a signal or `request_stop`, or when one of its parts says so."""
 
     def __init__(self) -> None:
         self.scope = trio.CancelScope()
@@ -61,11 +71,26 @@ class Ending:
         self.scope.cancel()
 
     async def run(self, body: Callable[[], Awaitable[None]]) -> None:
-        hang_up = () if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else (signal.SIGHUP,)
-        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, *hang_up) as signals, self.scope:
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(body)
-                await anext(signals)
-                self.scope.cancel()
+        with ExitStack() as stack:
+            _wakers.append(
+                wake := partial(trio.lowlevel.current_trio_token().run_sync_soon, self.scope.cancel)
+            )
+            stack.callback(_wakers.remove, wake)
+            if _stop_requested.is_set():
+                return
+            signals = None
+            if threading.current_thread() is threading.main_thread():  # A Windows service runs in another.
+                # Under nohup, a hang-up must not end it.
+                heeded = (each for each in system.STOP_SIGNALS if signal.getsignal(each) != signal.SIG_IGN)
+                signals = stack.enter_context(
+                    trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, *heeded)
+                )
+            with self.scope:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(body)
+                    if signals is None:
+                        await trio.sleep_forever()
+                    await anext(signals)
+                    self.scope.cancel()
         if self._failure:
             raise MoorageError(self._failure)

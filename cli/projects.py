@@ -9,6 +9,7 @@ from moorage.cli.defaults import FILE, find_project
 from moorage.cli.flags import connect
 from moorage.cli.terminal import one_line, printable, screen
 from moorage.model.errors import MoorageError, UsageError
+from moorage.runtime import system
 from moorage.web.client.home import Home
 from moorage.web.client.projects import Acceptance, default_grants, read_project, stream_grants
 
@@ -31,7 +32,7 @@ def settle(home: Home, file: str, grants: list[str], *, yes: bool) -> None:
     listed = "".join(f"  {one_line(each, 100_000)}\n" for each in new)
     screen.write("stderr", f"{printable(file)} grants:\n{listed}".encode())
     if not yes:
-        if not (os.isatty(0) and os.isatty(2)):
+        if not (system.is_terminal(0) and system.is_terminal(2)):
             raise MoorageError("nothing was changed; if you accept these grants, add --yes")
         screen.write("stderr", b"Accept them? [y/N] ")
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):

@@ -2,8 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from moorage.model.channel_limits import LARGEST_SIZE
 
@@ -22,25 +21,11 @@ _USUALLY_OFF = {1, 9, 47, 1000, 1002, 1003, 1004, 1005, 1006, 1015, 1047, 1049, 
 
 def size() -> tuple[int, int]:
     for descriptor in 1, 0, 2:
-        with suppress(OSError):
+        with suppress(OSError, ValueError):
             columns, rows = os.get_terminal_size(descriptor)
             if rows and columns:
                 return min(rows, LARGEST_SIZE), min(columns, LARGEST_SIZE)
     return 24, 80
-
-
-@contextmanager
-def raw() -> Iterator[None]:
-    import termios
-    import tty
-
-    before = termios.tcgetattr(0)
-    try:
-        tty.setraw(0, termios.TCSANOW)
-        yield
-    finally:
-        with suppress(termios.error):  # It may have been hung up.
-            termios.tcsetattr(0, termios.TCSANOW, before)
 
 
 class Keys:

@@ -9,7 +9,7 @@ from moorage.cli.flags import CPUS, SIZE, parsed, together
 from moorage.model.addresses import split_address
 from moorage.model.errors import MoorageError, UsageError
 from moorage.model.settings import LOG_FORMATS, Settings, parse_label, parse_name
-from moorage.web.client.home import Home
+from moorage.web.client.home import Home, check_coordinator_can_run
 
 _PORT = click.IntRange(0, 65535)
 _SHARE = click.Path(exists=True, resolve_path=True)
@@ -22,6 +22,11 @@ def _many(*names: str, **settings: Any) -> Callable[[Any], Any]:
 def _address(text: str) -> str:
     split_address(text)
     return text
+
+
+def _text_of(saved: bytes) -> str:
+    """`>` in Windows PowerShell writes UTF-16."""
+    return saved.decode("utf-16" if saved[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
 
 
 _node_flags = together(
@@ -100,6 +105,7 @@ def coordinator(private: bool, **flags: Any) -> None:
     \b
       moorage coordinator --with-node
     """
+    check_coordinator_can_run()
     from moorage.cli import coordinator_process
 
     home = Home()
@@ -130,7 +136,7 @@ def node(code: str | None, join_file: Any, addresses: tuple[str, ...], **flags: 
 
     if code is not None and join_file is not None:
         raise UsageError("give --join or --join-file, not both")
-    text = join_file.read(4096).decode(errors="replace") if join_file else code
+    text = _text_of(join_file.read(4096)) if join_file else code
     try:
         decoded = None if text is None else JoinCode.decode(text)
     except ValueError as error:

@@ -1,11 +1,11 @@
 """The offer of the registries that a workspace evidently needs, before an install is refused."""
 
-import os
 import sys
 from collections.abc import Collection, Mapping
 
 from moorage.cli.terminal import screen
 from moorage.model.presets import PRESETS, SIGNS
+from moorage.runtime import system
 
 
 def offer(found: Mapping[str, str], granted: Collection[str], choice: str, how: str) -> list[str]:
@@ -21,7 +21,7 @@ def offer(found: Mapping[str, str], granted: Collection[str], choice: str, how: 
     needs = ", ".join(f"@{preset} (for {name})" for preset, name in lacking.items())
     if choice == "yes":
         screen.note(f"allowing {needs}")
-    elif os.isatty(0) and os.isatty(2):
+    elif system.is_terminal(0) and system.is_terminal(2):
         screen.write("stderr", f"The workspace seems to need {needs}. Allow that? [Y/n] ".encode())
         if (answer := sys.stdin.readline()).strip().lower() not in ("", "y", "yes") or not answer:
             return []

@@ -14,6 +14,7 @@ from moorage.cli.session_life import await_ready, await_turn, came_up, read_prom
 from moorage.cli.terminal import ago, screen
 from moorage.model.errors import MoorageError, UsageError
 from moorage.model.units import format_size
+from moorage.runtime import system
 from moorage.web.client.api import Api
 from moorage.web.client.sessions import new_key, session_path
 
@@ -124,7 +125,7 @@ def save_snapshot(session: str, name: str, file: Path) -> None:
             if saved.tell() != sizes.get(name):
                 raise MoorageError("the snapshot did not arrive whole; try again")
             saved.flush()
-            os.fsync(descriptor)
+            system.sync_file(descriptor)
         os.replace(draft, file)
     finally:
         with suppress(FileNotFoundError):

@@ -11,6 +11,7 @@ from moorage.cli.flags import TIME, connect, json_flag, options_of, together
 from moorage.cli.terminal import OWN_FAILURE, ago, one_line, screen
 from moorage.model.channel_limits import LONGEST_GRACE_SECONDS
 from moorage.model.errors import MoorageError, NotFoundError, UsageError
+from moorage.runtime import system
 from moorage.web.client.api import Api
 from moorage.web.client.line import Ended, Message
 from moorage.web.client.sessions import session_path
@@ -67,7 +68,7 @@ def exec_(
     request = "Open", _opening(command, env, cwd, pty=tty) | {"grace_seconds": grace or EXEC_GRACE_SECONDS}
     try:
         api, shown = reach(session)
-        if tty and os.isatty(0):
+        if tty and system.is_terminal(0):
             ended, _ = conduct.on_terminal(api, shown["id"], request, lasting=False)
         else:
             ended = conduct.on_pipes(api, shown["id"], request, pty=tty)
@@ -80,7 +81,7 @@ def exec_(
 
 
 def _need_terminal(command: str) -> None:
-    if not os.isatty(0):
+    if not system.is_terminal(0):
         raise UsageError(f"`session {command}` needs a terminal; in a script, use `moorage session exec`")
 
 

@@ -1,7 +1,6 @@
 """The commands that bring a session's work out."""
 
 import codecs
-import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 from urllib.parse import urlencode
@@ -13,6 +12,7 @@ from moorage.cli.session_life import session_id
 from moorage.cli.terminal import one_line, plural, printable, screen
 from moorage.model.errors import UsageError
 from moorage.model.remotes import check_branch, plain_remote
+from moorage.runtime import paths, system
 from moorage.web.client.api import Api
 from moorage.web.client.sessions import session_path
 
@@ -43,7 +43,7 @@ def diff(session: str, stat: bool, as_json: bool) -> None:
         screen.json([found])
     elif stat:
         show_counts(found)
-    elif found["total"] and os.isatty(1):
+    elif found["total"] and system.is_terminal(1):
         decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
         for data in api.stream(session_path(session, "/patch?binary=0")):
             screen.write("stdout", "\t".join(map(printable, decoder.decode(data).split("\t"))).encode())
@@ -96,7 +96,7 @@ def pull(session: str, **flags: Any) -> int:
     shown = api.get(session_path(session))
     if flags["to"] == "":
         raise UsageError("--to is empty; give a folder")
-    folder, home = os.path.realpath(flags["to"] or _origin(api, shown)), str(api.home.path)
+    folder, home = paths.realpath(flags["to"] or _origin(api, shown)), api.home.path.as_posix()
     pulling.check_destination(folder, home)
     if flags["branch"] is not None:
         return _pull_branch(api, shown, folder, flags)

@@ -89,7 +89,7 @@ def init(agent: str, test: str | None) -> None:
         **{key: json.dumps(value, ensure_ascii=False) for key, value in values.items()},
     )
     text = text if protect else text.replace("protect = []", '# protect = ["Makefile"]')
-    with open(FILE, "a", encoding="utf-8", errors="replace") as file:
+    with open(FILE, "a", encoding="utf-8", errors="replace", newline="") as file:
         file.write(("" if file.tell() else start) + "\n" * (2 - start.endswith("\n")) + text)
     screen.note(
         f"wrote {FILE}, whose test gate runs `{command}`; look it over, and run `moorage stream apply`"

@@ -1,7 +1,5 @@
 """The commands by which people decide on tasks, bring work home, and stop a stream."""
 
-import os
-
 import click
 
 from moorage.cli.flags import connect, json_flag
@@ -10,6 +8,7 @@ from moorage.cli.stream_views import chosen, is_task, standing, stream_name, tar
 from moorage.cli.terminal import screen
 from moorage.model.errors import MoorageError, UsageError
 from moorage.model.remotes import check_branch
+from moorage.runtime import paths
 from moorage.web.client import streams
 from moorage.web.client.git import Git
 from moorage.web.client.streams import Shown, path_of
@@ -101,7 +100,7 @@ def pull(target: str | None, branch: str | None, to: str | None, as_json: bool) 
         branch = f"moorage/{stream['name']}" + (f"-{task['id']}" if task else "")
     check_branch(branch)
     history = api.get(path_of(*(("tasks", task["id"]) if task else ("streams", stream["name"])), "/history"))
-    streams.pull(api, folder := os.path.realpath(folder), branch, history)
+    streams.pull(api, folder := paths.realpath(folder), branch, history)
     if as_json:
         return screen.json([{"dir": folder, "branch": branch, "commit": history["commit"]}])
     screen.say(f"{branch} is at {history['commit'][:12]} in {folder}")

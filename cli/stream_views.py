@@ -14,6 +14,7 @@ from moorage.cli.session_work import show_counts
 from moorage.cli.terminal import ago, one_line, printable, screen
 from moorage.model.errors import UsageError
 from moorage.model.units import format_duration
+from moorage.runtime import system
 from moorage.web.client.api import Api
 from moorage.web.client.streams import Shown, origin_of, path_of
 
@@ -244,7 +245,7 @@ def diff(task: str, stat: bool, as_json: bool) -> None:
     screen.note(f"commit {found['commit'][:12]}")
     if stat:
         return show_counts(found)
-    text = "\t".join(map(printable, found["patch"].split("\t"))) if os.isatty(1) else found["patch"]
+    text = "\t".join(map(printable, found["patch"].split("\t"))) if system.is_terminal(1) else found["patch"]
     screen.write("stdout", text.encode())
     if found["truncated"]:
         screen.note(f"that is only its start; `moorage stream pull {task}` brings the whole commit")

@@ -1,7 +1,6 @@
 """`moorage run` and `moorage map`."""
 
 import os
-import select
 import shlex
 import stat
 import sys
@@ -20,6 +19,7 @@ from moorage.model import limits
 from moorage.model.errors import MoorageError, UsageError
 from moorage.model.template import named_columns
 from moorage.model.units import format_size
+from moorage.runtime import paths, system
 from moorage.web.client import batches
 from moorage.web.client.api import Api, batch_path
 from moorage.web.client.batches import Homecoming
@@ -117,7 +117,7 @@ def map_(words: tuple[str, ...], **flags: Any) -> int:
             "there is no command to run; put it after --, as in: moorage map -- gzip -t ::: *.gz"
         )
     items = read_items(
-        lists=lists,
+        lists=[each for word in lists for each in paths.expand(word)],
         **{name: flags[name] for name in ("each_line", "null", "csv", "jsonl", "number_range")},
         named=named_columns([*command, *flags["outputs"]]),
         stdin=sys.stdin.buffer if sys.stdin else open(os.devnull, "rb"),  # noqa: SIM115
@@ -177,7 +177,7 @@ def _preview(plan: Plan, flags: dict[str, Any]) -> bool:
         screen.json([report])
         return True
     for command in commands:
-        screen.say(command[2] if flags["shell"] else shlex.join(command))
+        screen.say(command[-1] if flags["shell"] else shlex.join(command))
     for path, size in sent.items():
         screen.say(f"# sent: {one_line(path, 4096)} ({format_size(size)})")
     for path, reason in skipped.items():
@@ -222,14 +222,9 @@ def _stdin_mode() -> int:
         return stat.S_IFCHR
 
 
-def _is_stdin_ready() -> bool:
-    return bool(select.select([0], [], [], 0)[0])
-
-
 def _read_stdin() -> bytes:
-    select.select([0], [], [])  # It may have been left non-blocking.
-    data = os.read(0, STDIN_BYTES)
-    while data and len(data) < STDIN_BYTES and _is_stdin_ready() and (more := os.read(0, STDIN_BYTES)):
+    data = system.read_stdin(STDIN_BYTES)
+    while data and len(data) < STDIN_BYTES and system.is_stdin_ready() and (more := os.read(0, STDIN_BYTES)):
         data += more
     return data
 
@@ -239,7 +234,7 @@ def _first_of_stdin() -> bytes | None:
     if os.isatty(0) or stat.S_ISDIR(_stdin_mode()):
         return None
     try:
-        return (os.read(0, STDIN_BYTES) or None) if _is_stdin_ready() else b""
+        return (os.read(0, STDIN_BYTES) or None) if system.is_stdin_ready() else b""
     except OSError:
         return None
 

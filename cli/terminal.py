@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from moorage.model.units import format_duration, format_size
+from moorage.runtime import system
 
 OWN_FAILURE = 125
 """The exit code of `run` and `map` when the failure is Moorage's, and not a job's."""
@@ -43,8 +44,8 @@ class Screen:
     """stdout and stderr, with a status line on a terminal that steps aside for all other output."""
 
     def __init__(self) -> None:
-        self.interactive = os.isatty(2) and os.environ.get("TERM") != "dumb"
-        self._on_terminal = {"stdout": os.isatty(1), "stderr": self.interactive}
+        self.interactive = system.is_terminal(2) and os.environ.get("TERM") != "dumb"
+        self._on_terminal = {"stdout": system.is_terminal(1), "stderr": self.interactive}
         self._showing = False
         self._mid_line = False
         self._drawn = time.monotonic()
@@ -59,7 +60,8 @@ class Screen:
                 file.buffer.flush()
         except OSError as error:
             setattr(sys, stream, None)  # Or Python would try again at exit, and complain.
-            raise type(error)(error.errno, error.strerror, stream) from None
+            kind = BrokenPipeError if system.is_broken_pipe(error) else type(error)
+            raise kind(error.errno, error.strerror, stream) from None
 
     def say(self, text: str) -> None:
         self.write("stdout", printable(text).encode() + b"\n")

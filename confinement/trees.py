@@ -10,6 +10,7 @@ from __future__ import annotations
 import errno
 import os
 import stat
+import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -75,9 +76,15 @@ def empty(top: str, keep: Container[str] = ()) -> None:
             pending += [(f"{path}/{name}", False) for name in names]
 
 
+def give(path: str | os.PathLike[str], owner: tuple[int, int] | None) -> None:
+    """To the user that jobs run as, if that is another."""
+    if sys.platform != "win32" and owner:
+        os.lchown(path, *owner)
+
+
 def attributes(path: str) -> list[str]:
     """The extended attributes that a file's owner can set, access lists included."""
-    if not hasattr(os, "listxattr"):
+    if sys.platform != "linux":
         return []
     try:
         names = os.listxattr(path, follow_symlinks=False)
@@ -91,8 +98,9 @@ def attributes(path: str) -> list[str]:
 def restore_folder(path: str, mode: int, time_ns: int) -> None:
     """Undo what a job did to a folder itself, as opposed to its content."""
     os.chmod(path, 0o700)
-    for name in attributes(path):
-        os.removexattr(path, name, follow_symlinks=False)
+    if sys.platform == "linux":
+        for name in attributes(path):
+            os.removexattr(path, name, follow_symlinks=False)
     os.chmod(path, mode)
     os.utime(path, ns=(time_ns, time_ns))
 

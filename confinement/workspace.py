@@ -189,5 +189,4 @@ def _make(path: str, kind: str, source: str, mode: int, time_ns: int, owner: Own
                 writer.write(piece)
         os.chmod(path, mode & 0o777)
         os.utime(path, ns=(time_ns, time_ns))
-    if owner:
-        os.lchown(path, *owner)
+    trees.give(path, owner)

@@ -10,12 +10,19 @@ from moorage.confinement.interface import Backend
 from moorage.guests.interface import Driver
 from moorage.model.guests import Hosting, Kind
 from moorage.model.settings import Settings
+from moorage.model.systems import TITLES
+from moorage.runtime import system
 
 OpenDriver = Callable[[Path, Backend, Settings], AbstractAsyncContextManager[Driver]]
 
 
 def glance(kind: Kind, arch: str) -> Hosting:
     """What can be told without starting a program."""
+    if system.NAME != "linux":
+        title = TITLES.get(system.NAME, system.NAME)
+        return Hosting(
+            f"the node runs {title}, and only a Linux node can host one; join a Linux machine or VM"
+        )
     if kind == "container":
         found = shutil.which("podman") or shutil.which("docker")
         return Hosting(

@@ -11,6 +11,7 @@ from moorage.model.globs import check_output
 from moorage.model.jobs import INLINE_LOG_BYTES, Job, Outcome, Spec
 from moorage.model.messages import Hello, Offer
 from moorage.model.network import parse_grants
+from moorage.model.systems import is_plain_node_path
 from moorage.model.units import format_size
 
 _LARGEST = 1 << 62
@@ -64,7 +65,7 @@ def check_spec(spec: Spec) -> int:
         if parse_grants(grants) != grants:
             raise UsageError(f"the network grants {grants} are not in their plain form")
     for path in spec.needs.read + spec.needs.write:
-        if not (path == "/" or (path.startswith("/") and is_inside(path[1:]))):
+        if not is_plain_node_path(path):
             raise UsageError(f"a granted path must be absolute and plain, and {path!r} is not")
     for name in spec.secrets:
         check_secret_name(name)

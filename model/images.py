@@ -9,6 +9,7 @@ from moorage.model.files import is_digest
 from moorage.model.guests import DISK_FILE, NOUNS, ROOT_FILE, Facts, GuestNeeds, Image, Kind, System
 from moorage.model.jobs import Spec
 from moorage.model.settings import parse_name
+from moorage.model.systems import is_for_windows
 
 FILES = 32
 FACTS_BYTES = 16 << 10
@@ -68,17 +69,26 @@ def default_memory_bytes(system: System, *, lasting: bool) -> int:
     return (4 if system != "linux" else 2 if lasting else 1) << 30
 
 
+def _needs_sh(spec: Spec, lasting: bool) -> bool:
+    if spec.command[:1] == ("/bin/sh",) or (spec.setup and not spec.has_powershell_setup):
+        return True
+    return lasting and not is_for_windows(spec.needs.on)
+
+
 def seated(spec: Spec, image: Image | None, *, lasting: bool = False) -> Spec:
     """The spec of work in that image, or else on the host, whatever it said of that itself."""
     if image is None:
-        if not (spec.image or spec.build or spec.emulate or spec.needs.guest):
+        sh = _needs_sh(spec, lasting)
+        if not (spec.image or spec.build or spec.emulate or spec.needs.guest or spec.needs.sh != sh):
             return spec
-        return evolve(spec, image=None, build=None, emulate=False, needs=evolve(spec.needs, guest=None))
+        return evolve(
+            spec, image=None, build=None, emulate=False, needs=evolve(spec.needs, guest=None, sh=sh)
+        )
     emulate, memory = spec.emulate and image.kind == "vm", spec.needs.memory_bytes
     if image.kind == "vm" and not memory:
         memory = default_memory_bytes(image.system, lasting=lasting)
     guest = GuestNeeds(image.kind, image.system, image.arch, emulate)
-    needs = evolve(spec.needs, guest=guest, memory_bytes=memory)
+    needs = evolve(spec.needs, guest=guest, memory_bytes=memory, sh=False)
     return evolve(spec, image=image, build=None, emulate=emulate, needs=needs, tool_env={})
 
 

@@ -9,6 +9,7 @@ from attrs import field, frozen
 from moorage.model.controls import ALWAYS_REQUIRED
 from moorage.model.files import Entry, digests_of
 from moorage.model.guests import Build, GuestNeeds, Image
+from moorage.model.systems import is_for_windows
 
 Final = Literal["succeeded", "failed", "cancelled", "lost"]
 FINAL_STATES: tuple[Final, ...] = ("succeeded", "failed", "cancelled", "lost")
@@ -37,6 +38,8 @@ class Needs:
     """The coordinator sets it, from the spec's `seat`."""
     module: str = ""
     """The version of a module, whose doctor must have passed on the node. The coordinator sets it."""
+    sh: bool = False
+    """It runs a script for /bin/sh on the node itself. The coordinator sets it."""
 
     @cached_property
     def millicpus(self) -> int:
@@ -122,9 +125,13 @@ class Spec:
     def setup_variables(self) -> tuple[tuple[str, str], ...]:
         """Those that its setup's text names, and that are therefore as good as part of the text."""
         text = self.setup.command if self.setup and not (self.setup.agent or self.module) else ""
-        return tuple(
-            sorted(pair for pair in self.env.items() if f"${pair[0]}" in text or f"${{{pair[0]}" in text)
-        )
+        signs = "$", "${", "$env:"
+        return tuple(sorted(pair for pair in self.env.items() if any(s + pair[0] in text for s in signs)))
+
+    @property
+    def has_powershell_setup(self) -> bool:
+        """If not, its setup is for sh."""
+        return bool(self.setup and not (self.setup.agent or self.module)) and is_for_windows(self.needs.on)
 
     @property
     def trees(self) -> list[str]:

@@ -12,6 +12,7 @@ from moorage.model.guests import unhostable
 from moorage.model.jobs import Job, Needs, Spec
 from moorage.model.lifecycle import Tally
 from moorage.model.messages import Mode, Offer, Stance
+from moorage.model.systems import usual
 from moorage.model.units import format_size
 
 PREFETCH_SECONDS = 0.3
@@ -233,8 +234,12 @@ def mismatch(needs: Needs, node: Node) -> str:
             return f"it must run --on {' or '.join(names)}"
         labels = {"os": node.offer.os, "arch": node.offer.arch} | node.offer.labels
         for key, given, value in (text.partition("=") for text in needs.on):
-            if given and labels.get(key) != value:
-                has = f"{key}={labels[key]}" if key in labels else "no such label"
+            if (
+                given
+                and (has := labels.get(key)) != value
+                and (has is None or usual(key, has) != usual(key, value))
+            ):
+                has = "no such label" if has is None else f"{key}={has}"
                 return f"it must run --on {key}={value}, and the node has {has}"
     if needs.module and (verdict := node.doctors.get(needs.module)) != "":
         unable = f"the node is unable to run this module: {verdict}"
@@ -257,6 +262,11 @@ def misfit(needs: Needs, offer: Offer) -> str:
         if control is None or control.level != "enforced":
             found = f"{control.level} there: {control.detail}" if control else "unknown there"
             return f"it needs the control `{name}` enforced, which is {found} {measurement.advice}".rstrip()
+    if offer.os == "windows" and needs.guest is None and (needs.sh or needs.module):
+        return (
+            "it needs /bin/sh, and the node runs Windows; "
+            "with --on os=windows, --shell, --setup and a session's shell are PowerShell"
+        )
     if needs.cpus > offer.cpus:
         return f"it needs {needs.cpus:g} CPUs, and the node has {offer.cpus:g}"
     if needs.gpus > len(offer.gpus):

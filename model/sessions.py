@@ -10,10 +10,11 @@ from attrs import evolve, field, frozen
 
 from moorage.model import desktop, limits
 from moorage.model.checks import check_spec
-from moorage.model.errors import FieldError
+from moorage.model.errors import FieldError, UsageError
 from moorage.model.guests import NOUNS
 from moorage.model.jobs import Setup, Spec
 from moorage.model.network import parse_grants
+from moorage.model.systems import is_for_windows
 from moorage.model.transcript import TEXT_CHARACTERS
 from moorage.model.workspace import Workspace, check_workspace
 
@@ -117,6 +118,16 @@ def check_desktop(charter: Charter) -> None:
             "desktop",
             f"the {NOUNS[image.kind]} {image.name} has no desktop, which takes TigerVNC's Xvnc and Openbox; "
             "run `moorage image build desktop`, and use `--env container:desktop`",
+        )
+
+
+def check_on_windows(charter: Charter) -> None:
+    """Workspaces are filled, and agents installed, by scripts for sh."""
+    bare = charter.agent == NO_AGENT and charter.workspace.is_empty and not (charter.setup or charter.desktop)
+    if charter.spec.seat == "host" and is_for_windows(charter.spec.needs.on) and not bare:
+        raise UsageError(
+            "a session on a Windows node has terminals only: give --agent none, and no files, setup or "
+            "desktop. For the rest, use a Windows VM on a Linux node, with --env vm:BASE"
         )
 
 

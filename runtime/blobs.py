@@ -21,8 +21,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from moorage.runtime.files import start_writing_back, sync_path
+from moorage.runtime.files import start_writing_back
 from moorage.runtime.packs import BlobError, Piece, Source, describe
+from moorage.runtime.system import replace, sync_path, touch
 
 SYNCS_AT_ONCE = 8
 HASHES_AT_ONCE = 4
@@ -232,12 +233,12 @@ class BlobStore:
         with os.scandir(self._partial) as entries:
             for entry in entries:
                 with self._freed, suppress(FileNotFoundError):
-                    if entry.path not in self._busy and entry.stat().st_mtime < before:
+                    if f"{self._partial}/{entry.name}" not in self._busy and entry.stat().st_mtime < before:
                         os.unlink(entry.path)
 
     def _touch(self, digest: str) -> bool:
         with self._freed, suppress(FileNotFoundError):
-            os.utime(self.path(digest), follow_symlinks=False)
+            touch(self.path(digest))
             return True
         return False
 
@@ -320,7 +321,15 @@ class BlobStore:
                 sync.result()
         for draft, digest in drafts:
             with self._freed:
-                os.replace(draft, self.path(digest))
+                try:
+                    os.replace(draft, self.path(digest))
+                except (
+                    PermissionError
+                ):  # Windows replaces no file that is being read. It has the same content.
+                    if digest in self:
+                        os.unlink(draft)
+                    else:
+                        replace(draft, self.path(digest))
                 self._named += 1
 
     def _sync_names(self) -> None:

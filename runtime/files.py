@@ -6,6 +6,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from moorage.runtime import system
+
 _SYNC_FILE_RANGE_WRITE = 2
 _sync_file_range = ctypes.CDLL(None).sync_file_range if sys.platform == "linux" else None
 
@@ -17,15 +19,6 @@ def start_writing_back(descriptor: int, offset: int, count: int) -> None:
         _sync_file_range(descriptor, ctypes.c_int64(offset), ctypes.c_int64(count), _SYNC_FILE_RANGE_WRITE)
 
 
-def sync_path(path: str | Path) -> None:
-    """Flush a file's content, or a folder's names, to the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 def write_whole(path: Path, data: bytes) -> None:
     """Replace `path` durably. Only its owner can read it."""
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
@@ -33,9 +26,9 @@ def write_whole(path: Path, data: bytes) -> None:
         with open(descriptor, "wb") as file:
             file.write(data)
             file.flush()
-            os.fsync(descriptor)
-        os.replace(draft, path)
+            system.sync_file(descriptor)
+        system.replace(draft, path)
     except BaseException:
         os.unlink(draft)
         raise
-    sync_path(path.parent)
+    system.sync_path(path.parent)

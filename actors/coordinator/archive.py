@@ -22,7 +22,7 @@ from moorage.actors.coordinator.record.schema import Db, atomically, connect
 from moorage.model.errors import MoorageError
 from moorage.model.jobs import Outcome, Spec
 from moorage.runtime import codec
-from moorage.runtime.files import sync_path
+from moorage.runtime.system import sync_path
 
 VERSION = 1
 RECORD = "record.sqlite"

@@ -10,7 +10,8 @@ from moorage.actors.coordinator.bulletin import Bulletin
 from moorage.model import limits
 from moorage.model.errors import MoorageError
 from moorage.model.units import format_size
-from moorage.runtime.files import sync_path, write_whole
+from moorage.runtime.files import write_whole
+from moorage.runtime.system import sync_path
 
 AHEAD_BYTES = 16 << 20
 """How far the spool may run ahead of the job, so that an endless pipe is held back as it would be locally."""

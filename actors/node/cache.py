@@ -21,9 +21,12 @@ from attrs import field, frozen
 
 from moorage.actors.node.courier import Courier
 from moorage.actors.node.link import RefusedError
-from moorage.confinement.interface import Placement
+from moorage.confinement.interface import GrantError, Placement
+from moorage.confinement.trees import give
 from moorage.model.files import INLINE_BYTES, Entry, decode_manifest, digests_of, is_small, overlay, parents
 from moorage.model.jobs import Job, Spec
+from moorage.model.names import folded, unfitting
+from moorage.runtime import system
 from moorage.runtime.actor import Actor
 from moorage.runtime.blobs import BlobStore
 from moorage.runtime.mailbox import ActorDownError, Mailbox
@@ -50,6 +53,31 @@ class _Tree:
     borrowed: Sequence[str] = ()
     """Blobs whose files are in the layer."""
     pins: list[Key] = field(factory=list)
+    names: dict[str, tuple[str, str]] = field(factory=dict)
+    """Of a layer, unless the system is Linux: each path and its kind, by its folded form."""
+
+
+def _check_names(files: Iterable[tuple[str, str]]) -> None:
+    """On Windows this is also what keeps `..\\x` and `C:x` from being written outside the job's folder."""
+    if reason := unfitting(files, system.NAME):
+        raise GrantError(f"{reason}; rename it, or add --on os=linux")
+
+
+def _check_together(own: Sequence[Entry], layers: Sequence[_Tree], cwd: str) -> None:
+    """The last layer is every job's, so only those of its names are looked at that could clash."""
+    files = [(cwd, "folder")] * bool(cwd)
+    files += ((entry.path, entry.kind) for entry in own)
+    files += (each for layer in layers[:-1] for each in layer.names.values())
+    last = layers[-1].names if layers else {}
+    keys = {folded(each, system.NAME) for path, _ in files for each in (path, *parents(path))}
+    _check_names([*(last[key] for key in keys if key in last), *files])
+
+
+def _names_of(entries: Sequence[Entry]) -> dict[str, tuple[str, str]]:
+    _check_names((entry.path, entry.kind) for entry in entries)
+    kinds: dict[str, str] = {parent: "folder" for entry in entries for parent in parents(entry.path)}
+    kinds |= {entry.path: entry.kind for entry in entries}
+    return {folded(path, system.NAME): (path, kind) for path, kind in kinds.items()}
 
 
 class Cache:
@@ -174,6 +202,8 @@ class Cache:
         if shared:
             trees.append(common := await self._tree(attempt, shared, pins))
             own = [*(entry for entry in own if entry.path not in common.paths), *common.entries]
+        if system.NAME != "linux":
+            _check_together(own, [tree for tree in trees if tree.layer], spec.cwd)
         if self._lacks(digests := digests_of(job.files)) and is_small(job.files):
             await self._fetch_ahead(attempt, digests, pins)
         await self._have(attempt, digests, "", pins)
@@ -251,10 +281,12 @@ class Cache:
             self.unpin(pins)
 
     async def _build_layer(self, key: _TreeKey, entries: Sequence[Entry], paths: frozenset[str]) -> None:
+        names = {} if system.NAME == "linux" else await trio.to_thread.run_sync(_names_of, entries)
         loans = {
             entry.source: entry
             for entry in entries
             if entry.kind == "file"
+            and system.NAME != "windows"  # It lets few users make links.
             and self._sizes[entry.source] > INLINE_BYTES + _BLOCK_BYTES
             and entry.source not in self._lent
         }
@@ -264,7 +296,7 @@ class Cache:
         except BaseException:
             self._lent.difference_update(loans)
             raise
-        self._trees[key] = tree = _Tree(paths, layer, borrowed=list(loans))
+        self._trees[key] = tree = _Tree(paths, layer, borrowed=list(loans), names=names)
         self.pin(loans, tree.pins)
         copied = sum(entry.size for entry in entries) - sum(entry.size for entry in loans.values())
         self._account(key, copied + len(entries) * _BLOCK_BYTES)
@@ -290,10 +322,9 @@ class Cache:
                     self.blobs.lend(source, target)
                 else:
                     shutil.copyfile(self.blobs.path(source), target)
-                if self._owner:
-                    os.lchown(target, *self._owner)
+                give(target, self._owner)
                 if kind != "link":
-                    os.chmod(target, mode | 0o400)
+                    os.chmod(target, mode | system.OWNER_BITS)
         except BaseException:
             self._remove_all([_Tree(frozenset(), layer, borrowed=list(loans))])
             raise

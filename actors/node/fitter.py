@@ -25,6 +25,7 @@ from moorage.model.credentials import Binding
 from moorage.model.files import is_within
 from moorage.model.jobs import Outcome
 from moorage.model.placement import misfit
+from moorage.runtime import paths
 
 
 def _unfit(detail: str) -> NotSeatedError:
@@ -138,12 +139,12 @@ class Fitter:
 
 
 def _real(path: str, shares: Sequence[str]) -> str:
-    real = os.path.realpath(path)
+    real = paths.realpath(path)
     if not is_within(real, *shares):
         raise _unfit(f"{path} is a link out of what the node's owner shares")
     if real != path:
         raise _unfit(f"{path} goes through a link on the node; grant and use {real} instead")
-    return real
+    return os.path.normpath(real)
 
 
 def _inode(path: str) -> int | None:

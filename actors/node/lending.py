@@ -18,15 +18,17 @@ from moorage.model.controls import Measurement
 from moorage.model.guests import KINDS
 from moorage.model.messages import Offer
 from moorage.model.settings import Settings
+from moorage.model.systems import usual
+from moorage.runtime import paths, system
 from moorage.runtime.actor import Actor
 
 CAP_SECONDS = 1
 
 
-def _spellings(paths: Sequence[str]) -> tuple[str, ...]:
+def _spellings(shared: Sequence[str]) -> tuple[str, ...]:
     """As the owner wrote them, which is how users will, and as they really are."""
-    written = [os.path.normpath(os.path.expanduser(path)) for path in paths]
-    return tuple(dict.fromkeys([*written, *map(os.path.realpath, written)]))
+    written = [paths.normpath(os.path.expanduser(path)) for path in shared]
+    return tuple(dict.fromkeys([*written, *map(paths.realpath, written)]))
 
 
 @frozen
@@ -38,12 +40,12 @@ class Lending:
     """Work comes from this machine's own user, and gets the tools of the shell that sent it."""
 
     def offer(self, folder: Path, measurement: Measurement, gpus: Sequence[Gpu]) -> Offer:
-        settings = self.settings
+        settings, arch = self.settings, usual("arch", platform.machine())
         return Offer(
             __version__,
-            platform.system().lower(),
-            platform.machine(),
-            settings.node_cpus or len(os.sched_getaffinity(0)),
+            system.NAME,
+            arch,
+            settings.node_cpus or system.usable_cpus(),
             settings.node_memory or psutil.virtual_memory().total,
             shutil.disk_usage(folder).free,
             measurement,
@@ -51,7 +53,7 @@ class Lending:
             dict(settings.node_labels),
             _spellings(settings.node_share_read),
             _spellings(settings.node_share_write),
-            {kind: glance(kind, platform.machine()) for kind in KINDS},
+            {kind: glance(kind, arch) for kind in KINDS},
         )
 
 

@@ -20,8 +20,9 @@ from moorage.confinement.interface import Backend, Command, Exit, Lodging, Polic
 from moorage.model.channels import Run
 from moorage.model.messages import SESSION_PATH, OpenMirror
 from moorage.model.session_messages import Enter
-from moorage.runtime.files import sync_path, write_whole
+from moorage.runtime.files import write_whole
 from moorage.runtime.link import Link, LinkError
+from moorage.runtime.system import sync_path
 
 log = logging.getLogger(__name__)
 

@@ -1,20 +1,18 @@
 """The node's place in its network: its own addresses, its neighbours, and when they change.
 
-Nothing is cached, for a laptop's answers change with every network it joins. pyroute2 is imported on first
-use, and only in threads: the import is slow, and its blocking API runs an event loop of its own.
+Nothing is cached, for a laptop's answers change with every network it joins.
 """
 
-import errno
 import socket
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from ipaddress import IPv4Interface, IPv6Interface, ip_address, ip_interface
-from typing import Any
 
 import psutil
 import trio
 
+from moorage.actors.node.routes import open_routes
 from moorage.model.network import IPAddress, Nearness
 
 POLL_SECONDS = 5
@@ -23,10 +21,6 @@ POLL_SECONDS = 5
 # Documentation addresses, which only a default route leads to. They are looked up, never sent to.
 _FAR_AWAY = ("198.51.100.77", "2001:db8:77::77")
 _LOCAL_BRIDGES = ("docker", "podman", "virbr", "lxcbr", "lxdbr", "cni", "br-", "vboxnet", "vmnet")
-_NO_ROUTE = (errno.ENETUNREACH, errno.EHOSTUNREACH, errno.EACCES, errno.EINVAL, errno.EOPNOTSUPP)
-_RTN_LOCAL = 2
-_RTM_F_FIB_MATCH = 0x2000
-_IFF_POINTOPOINT, _IFF_NOARP = 0x10, 0x80
 _RTMGRP_IPV4_IFADDR, _RTMGRP_IPV6_IFADDR = 0x10, 0x100
 
 
@@ -34,11 +28,11 @@ def locate(addresses: Iterable[IPAddress]) -> dict[IPAddress, Nearness]:
     """Those of the addresses that are the node's own, or on one of its links. Blocks; may raise OSError."""
     interfaces = [interface for _, interface in _interfaces()]
     near: dict[IPAddress, Nearness] = {}
-    with _open_routes() as routes:
+    with open_routes() as by_route:
         for address in addresses:
             if any(address == interface.ip for interface in interfaces):
                 near[address] = "own"
-            elif routes is not None and (nearness := _by_route(routes, address)):
+            elif nearness := by_route(address):
                 near[address] = nearness
             elif any(address in interface.network for interface in interfaces):
                 near[address] = "on_link"
@@ -101,36 +95,3 @@ def _default_sources() -> Iterator[str]:
         with suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:
             probe.connect((address, 9))
             yield probe.getsockname()[0]
-
-
-@contextmanager
-def _open_routes() -> Iterator[Any]:
-    if sys.platform != "linux":
-        yield None
-        return
-    from pyroute2 import IPRoute, NetlinkError  # type: ignore[import-untyped, unused-ignore]
-
-    try:
-        with IPRoute(groups=0) as routes:
-            yield routes
-    except NetlinkError as error:
-        raise OSError(error.code, "the route lookup failed") from error
-
-
-def _by_route(routes: Any, address: IPAddress) -> Nearness | None:
-    from pyroute2 import NetlinkError
-
-    try:
-        (route,) = routes.route("get", dst=str(address), flags=_RTM_F_FIB_MATCH)
-    except NetlinkError as error:
-        if error.code in _NO_ROUTE:
-            return None
-        raise
-    if route["type"] == _RTN_LOCAL:
-        return "own"
-    # A default route with no gateway (or the two halves that VPNs install) does not make the world a
-    # neighbour, and nor does a tunnel, whose far end is the gateway.
-    if route.get("gateway") or route.get("via") or not route.get("oif") or route["dst_len"] <= 1:
-        return None
-    (link,) = routes.link("get", index=route.get("oif"))
-    return None if link["flags"] & (_IFF_POINTOPOINT | _IFF_NOARP) else "on_link"

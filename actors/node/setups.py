@@ -24,8 +24,10 @@ from moorage.confinement import trees
 from moorage.confinement.interface import Backend, Policy, Tools
 from moorage.confinement.tools import SYSTEM_PATH
 from moorage.guests.interface import ABANDONED
+from moorage.model import powershell
 from moorage.model.backlog import Attempt
 from moorage.model.jobs import INLINE_LOG_BYTES, Job, Log, Needs, Outcome, Spec
+from moorage.runtime import system
 from moorage.runtime.actor import tidy_in_thread
 from moorage.runtime.files import write_whole
 
@@ -42,7 +44,7 @@ OpenPlace = Callable[[JobRun, Policy, Sequence[str]], AbstractAsyncContextManage
 
 def prefix_environment(policy: Policy, path: str) -> dict[str, str]:
     """So that the usual package managers install into the prefix, and their runtimes look there."""
-    env = {"PYTHONUSERBASE": path, "NODE_PATH": f"{path}/lib/node_modules:{path}/node_modules"}
+    env = {"PYTHONUSERBASE": path, "NODE_PATH": f"{path}/lib/node_modules{os.pathsep}{path}/node_modules"}
     if policy.prefix_writable:
         env |= {"PIP_BREAK_SYSTEM_PACKAGES": "1", "NPM_CONFIG_PREFIX": path, "CARGO_INSTALL_ROOT": path}
         env["GOBIN"] = f"{path}/bin"
@@ -116,7 +118,10 @@ class Setups:
         assert setup is not None
         needs = Needs(given.spec.needs.cpus or 1)
         env, cwd = ({}, "") if setup.agent or given.spec.module else (given.spec.env, given.spec.cwd)
-        spec = Spec(("/bin/sh", "-c", setup.command), env, cwd, setup.tree, needs=needs)
+        command: tuple[str, ...] = "/bin/sh", "-c", setup.command
+        if given.spec.has_powershell_setup:
+            command = *powershell.COMMAND, powershell.script_of(setup.command)
+        spec = Spec(command, env, cwd, setup.tree, needs=needs)
         attempt = Attempt(
             given.id, given.batch, 0, given.user, evolve(spec, timeout_seconds=SETUP_SECONDS), Job(), 0
         )
@@ -129,7 +134,7 @@ class Setups:
                 outcome = await run.run(place, keep_files=False)
             if not outcome.succeeded:
                 return self._failure(outcome, given.spec)
-            await trio.to_thread.run_sync(os.sync)
+            await trio.to_thread.run_sync(system.sync_tree, prefix)
             await trio.to_thread.run_sync(write_whole, marker, b"1\n")
             return None
         finally:
@@ -142,8 +147,7 @@ class Setups:
             _remove(prefix)
         prefix.mkdir()
         prefix.chmod(0o755)
-        if self._backend.owner:
-            os.chown(prefix, *self._backend.owner)
+        trees.give(prefix, self._backend.owner)
 
     def _failure(self, outcome: Outcome, spec: Spec) -> Outcome:
         stdout, stderr = (

@@ -114,7 +114,7 @@ class _Attachment:
                 check_size(rows, columns)
                 terminal.resize(rows, columns)
             case Signal(name, serial):
-                terminal.signal(signal.Signals[f"SIG{name}"], serial)
+                terminal.signal(getattr(signal, f"SIG{name}", signal.SIGTERM), serial)  # Windows has few.
             case EndOfInput():
                 terminal.end_input()
             case Detach():

@@ -132,7 +132,7 @@ class JobRun:
     async def _prepare(self, place: Place, pins: list[Key]) -> Launch:
         attempt, spec, job = self.attempt, self.attempt.spec, self.attempt.job
         layers, placements = list[Path](), list[Placement]()
-        if spec.tree or spec.handed or job.files or job.trees:
+        if spec.tree or spec.handed or spec.cwd or job.files or job.trees:
             with self.chore():
                 layers, placements = await self._cache.inputs(attempt.id, spec, job, pins)
         secrets = bind(spec, attempt.secrets, place.bindings)[1] if spec.secrets else {}

@@ -1,6 +1,5 @@
 """One output stream of a running job: in memory while it is short, and then in a file."""
 
-import os
 from collections.abc import Callable, Collection
 from hashlib import sha256
 from pathlib import Path
@@ -48,7 +47,8 @@ class LogSpool:
             return bytes(self._tail[offset - spilled : offset - spilled + LIVE_BYTES])
         try:
             with self.path.open("rb") as file:
-                data = os.pread(file.fileno(), min(LIVE_BYTES, spilled - offset), offset)
+                file.seek(offset)
+                data = file.read(min(LIVE_BYTES, spilled - offset))
             return data + self._tail[: LIVE_BYTES - len(data)]
         except FileNotFoundError:  # The job has ended, and the reader will get the rest with its result.
             return b""

@@ -11,13 +11,16 @@ from moorage.actors.seat.terminal import Terminal
 from moorage.confinement.interface import Command, Exit
 from moorage.model.channel_limits import PIECE_BYTES, STDERR, STDOUT
 from moorage.model.channels import Exited, Open, Ssh
+from moorage.runtime import system
 
 SSH_GRACE_SECONDS = 300
 
 # The seat's account has /bin/sh, which on many systems cannot edit a line.
 _CHOOSE_SHELL = 'export SHELL="${SHELL:-$(command -v bash || echo /bin/sh)}"'
 _ON_WINDOWS = '[ "${OS-}" != Windows_NT ] || exec powershell.exe -NoLogo'
-_LOGIN_SHELL = "/bin/sh", "-c", f'{_ON_WINDOWS}; {_CHOOSE_SHELL}; exec "$SHELL" -l'
+_LOGIN_SHELL: tuple[str, ...] = "/bin/sh", "-c", f'{_ON_WINDOWS}; {_CHOOSE_SHELL}; exec "$SHELL" -l'
+if system.NAME == "windows":
+    _LOGIN_SHELL = "powershell", "-NoLogo"
 
 
 @cache

@@ -28,7 +28,7 @@ from moorage.guests.vm.site import BuildingSite
 from moorage.guests.vm.system import FirstBoot, Renewal
 from moorage.guests.vm.tenants import on_node, open_attendants
 from moorage.model.units import format_size
-from moorage.runtime.files import sync_path
+from moorage.runtime.system import sync_path
 
 log = logging.getLogger(__name__)
 

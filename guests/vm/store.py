@@ -25,7 +25,8 @@ from moorage.guests.interface import GuestError, Order
 from moorage.guests.vm.tenants import on_node
 from moorage.runtime import codec
 from moorage.runtime.actor import tidy_in_thread
-from moorage.runtime.files import sync_path, write_whole
+from moorage.runtime.files import write_whole
+from moorage.runtime.system import sync_path
 
 MAX_UNUSED = {"bases": 3, "saved": 4}
 UNUSED_SECONDS = 14 * 86400

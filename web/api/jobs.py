@@ -2,7 +2,6 @@
 
 import codecs
 import json
-import os
 from collections.abc import AsyncIterator
 from functools import partial
 from itertools import islice
@@ -144,7 +143,8 @@ async def _ask_node(
 def _read(path: str, offset: int, count: int) -> bytes:
     try:
         with open(path, "rb", buffering=0) as file:
-            return os.pread(file.fileno(), count, offset)
+            file.seek(offset)
+            return file.read(count)
     except FileNotFoundError:
         raise NotFoundError(_GONE) from None
 

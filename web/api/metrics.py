@@ -1,6 +1,7 @@
 """The metrics. No label names a node, a batch or a user, so the series are few whatever the fleet's size."""
 
 import os
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -44,8 +45,7 @@ def _of_the_record(daemon: Daemon, db: Db) -> Iterator[Metric]:
         with suppress(FileNotFoundError):
             size += os.stat(file).st_size
     yield _metric("record_bytes", "The size of the record.", size)
-    disk = os.statvfs(path)
-    yield _metric("disk_free_bytes", "Free space on the record's disk.", disk.f_bavail * disk.f_frsize)
+    yield _metric("disk_free_bytes", "Free space on the record's disk.", shutil.disk_usage(path).free)
     yield _metric(
         "backup_timestamp_seconds", "When the last was made, or 0.", backups.latest(db)["time"] or 0
     )

@@ -6,6 +6,7 @@ connections are accepted here, and each is handed to the class that `serve` woul
 
 import logging
 import socket
+import sys
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -24,6 +25,9 @@ log = logging.getLogger(__name__)
 STALLED_CLIENT_MILLISECONDS = 60_000
 IDLE_SECONDS = 120
 
+_PERSIST_TIMEOUT, _TCP_RXT_CONNDROPTIME = 0x40, 0x80
+"""From macOS's netinet/tcp.h: for a client that reads nothing, and for one that is gone."""
+
 tcp_server.MAX_RECV = 256 << 10  # Each read costs an upload several rounds of the event loop.
 
 
@@ -34,6 +38,16 @@ class _Connection(tcp_server.TCPServer):
         with suppress(OSError):
             stream.socket.shutdown(socket.SHUT_WR)
         await stream.aclose()
+
+
+def _limit_stalls(stream: trio.SocketStream) -> None:
+    """Hypercorn's writes are shielded, so a stuck one must fail."""
+    if sys.platform == "linux":
+        stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, STALLED_CLIENT_MILLISECONDS)
+    elif sys.platform == "darwin":
+        for option in _PERSIST_TIMEOUT, _TCP_RXT_CONNDROPTIME:
+            with suppress(OSError):
+                stream.setsockopt(socket.IPPROTO_TCP, option, STALLED_CLIENT_MILLISECONDS // 1000)
 
 
 async def serve(app: gate.Application, listeners: list[socket.socket]) -> None:
@@ -48,10 +62,7 @@ async def serve(app: gate.Application, listeners: list[socket.socket]) -> None:
     async def attend(stream: Any) -> None:
         try:
             with stream.socket:
-                if hasattr(socket, "TCP_USER_TIMEOUT"):  # Its writes are shielded, so a stuck one must fail.
-                    stream.setsockopt(
-                        socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, STALLED_CLIENT_MILLISECONDS
-                    )
+                _limit_stalls(stream)
                 await _Connection(wrapped, config, context, ConnectionState({}), stream)
         except* (OSError, trio.BrokenResourceError, trio.ClosedResourceError):
             pass

@@ -35,6 +35,7 @@ from moorage.model.sessions import (
     Charter,
     check_charter,
     check_desktop,
+    check_on_windows,
     check_prompt,
     regrant,
     title_of,
@@ -88,6 +89,7 @@ async def create_session(body: NewSession) -> Created:
         raise UsageError("the session's origin is too long")
     if not caller().is_home:  # The shell's tools are paths on the owner's machine.
         charter = evolve(charter, spec=evolve(charter.spec, tool_env={}))
+    check_on_windows(charter)
     steps = furnishing.steps_for(charter)
     if blobs := [step.stdin for step in steps if step.stdin]:
         await trio.to_thread.run_sync(refs.demand, coordinator.blobs, blobs, [])

@@ -159,10 +159,12 @@ def bring_back(delivery: Delivery, origin: dict[str, Any], rows: Iterable[Row]) 
         delivery.write()
 
 
-def pull(api: Api, target: str, folder: str, *, by_job: bool = False, force: bool = False) -> list[str]:
+def pull(
+    api: Api, target: str, folder: str, *, by_job: bool = False, force: bool = False, rename: bool = False
+) -> list[str]:
     """Write all the kept files, or if any is in conflict, none."""
     batch = api.get(batch_path(target))
-    delivery = Delivery(api, folder, math.inf if force else batch["submitted"])
+    delivery = Delivery(api, folder, math.inf if force else batch["submitted"], rename=rename)
     for page in pages(api, batch["target"], wait=False):
         for row in page["results"]:
             prefix = f"{row['index']}/" if by_job else ""
@@ -208,7 +210,7 @@ def _renew_inputs(api: Api, batch: dict[str, Any]) -> dict[str, Any]:
     for _, item, given in rows:
         gathering.add(item, given.get("words", ()), given.get("outputs", ()))
     depth = len(cwd.split("/")) if (cwd := spec.get("cwd", "")) else 0
-    inputs, tree, own = gathering.collect(batch["origin"].get("inputs", ()), str(api.home.path), depth)
+    inputs, tree, own = gathering.collect(batch["origin"].get("inputs", ()), api.home.path.as_posix(), depth)
     if inputs.cwd != cwd and (batch["index"] or batch["finished"] is None):
         raise MoorageError(
             "it now names a file further up than before; retry the whole batch once it has ended"

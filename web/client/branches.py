@@ -1,9 +1,9 @@
 """`session pull --branch`: a session's commits as a local branch. Nothing is checked out, so nothing runs."""
 
-import io
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
+from typing import IO
 
 from moorage.model.changes import TRANSFER_BYTES, BundleHead, ForgedError, parse_bundle_head
 from moorage.model.errors import MoorageError
@@ -56,7 +56,7 @@ def advance(git: Git, name: str, commit: str, source: str, *, vacant: bool = Fal
         git("branch", "--force", "--no-track", name, commit)  # It refuses one that is checked out.
 
 
-def _spool(chunks: Iterable[bytes], pack: io.BufferedRandom) -> BundleHead:
+def _spool(chunks: Iterable[bytes], pack: IO[bytes]) -> BundleHead:
     read, found = b"", None
     for data in chunks:
         if found is None and (found := parse_bundle_head(read := read + data)):

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 
 from moorage.model.errors import MoorageError, UsageError
 from moorage.model.files import is_digest
+from moorage.runtime import system
 from moorage.runtime.packs import Source
 from moorage.web.client.api import Api
 from moorage.web.client.blobs import ChangedError, download, upload
@@ -57,7 +58,7 @@ def export(api: Api, name: str, path: Path) -> None:
         with open(descriptor, "wb") as file:
             _write(api, base, file)
             file.flush()
-            os.fsync(descriptor)
+            system.sync_file(descriptor)
         os.replace(draft, path)
     finally:
         with suppress(FileNotFoundError):

@@ -13,6 +13,7 @@ from moorage.model import limits
 from moorage.model.errors import MoorageError, UsageError
 from moorage.model.files import is_inside, is_within
 from moorage.model.remotes import plain_remote
+from moorage.runtime import paths
 from moorage.web.client.git import Git
 from moorage.web.client.histories import History
 from moorage.web.client.parcels import Members, joined, walk
@@ -37,7 +38,7 @@ def read_checkout(git: Git, config: Config, history: History, moorage_home: str)
     if os.path.lexists(f"{git.folder}/.git"):
         return _read_repository(git, config, history, moorage_home)
     patterns, notes, above = _personal_ignores(config), [], [git.folder]
-    while not os.path.lexists(f"{above[-1]}/.git") and above[-1] != "/":
+    while not os.path.lexists(f"{above[-1]}/.git") and above[-1] != os.path.dirname(above[-1]):
         above.append(os.path.dirname(above[-1]))
     if os.path.lexists(f"{above[-1]}/.git"):
         notes.append(
@@ -62,7 +63,7 @@ def _read(file: str) -> bytes:
 def _personal_ignores(config: Config) -> bytes:
     usual = f"{os.environ.get('XDG_CONFIG_HOME') or '~/.config'}/git/ignore"
     named = [value for scope, name, value in config if (scope, name) == ("global", "core.excludesfile")]
-    return _read(os.path.realpath(os.path.expanduser([usual, *named][-1])))
+    return _read(paths.realpath(os.path.expanduser([usual, *named][-1])))
 
 
 def _skeleton(head: str, hashes: str, remote: str, patterns: bytes) -> dict[str, str | bytes | None]:
@@ -134,7 +135,7 @@ def _refs(git: Git, remote: str) -> dict[str, str]:
 def _is_plainly_in(folder: str, path: str) -> bool:
     """With no link on the way, whatever a stranger's index claims."""
     parent = os.path.dirname(f"{folder}/{path}")
-    return is_inside(path.removesuffix("/")) and os.path.realpath(parent) == parent
+    return is_inside(path.removesuffix("/")) and paths.realpath(parent) == parent
 
 
 def _edits(folder: str, status: str, moorage_home: str) -> tuple[dict[str, str | None], list[str], list[str]]:

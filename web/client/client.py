@@ -11,6 +11,7 @@ from typing import Any, Literal, Self, Unpack, cast
 from moorage.model import limits
 from moorage.model.errors import MoorageError, UsageError
 from moorage.model.template import Item
+from moorage.runtime import paths
 from moorage.runtime.packs import PACK_BYTES
 from moorage.web.client import batches
 from moorage.web.client.api import Api, batch_path
@@ -116,10 +117,16 @@ class Client:
         return int(self._api.post(batch_path(id, "/cancel"))["cancelled"])
 
     def pull(
-        self, id: str, to: str | os.PathLike[str] = ".", *, by_job: bool = False, force: bool = False
+        self,
+        id: str,
+        to: str | os.PathLike[str] = ".",
+        *,
+        by_job: bool = False,
+        force: bool = False,
+        rename: bool = False,
     ) -> list[str]:
         """Write the kept files into a folder, and return their paths within it."""
-        return batches.pull(self._api, id, os.fspath(to), by_job=by_job, force=force)
+        return batches.pull(self._api, id, os.fspath(to), by_job=by_job, force=force, rename=rename)
 
     def logs(self, id: str, stream: Literal["stdout", "stderr"] = "stdout") -> Iterator[bytes]:
         """All that the finished jobs wrote to one stream, in order of index."""
@@ -176,7 +183,7 @@ def _warn(note: str) -> None:
 
 def _value(value: Any) -> Any:
     """A path object plainly means a file, so it is made relative, and travels."""
-    return os.path.relpath(value) if isinstance(value, os.PathLike) else value
+    return paths.relpath(value) if isinstance(value, os.PathLike) else value
 
 
 def _items(items: Iterable[Any]) -> tuple[list[Item], list[str], int]:

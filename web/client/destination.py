@@ -12,8 +12,10 @@ from moorage.model.changes import PATH_BYTES, Version
 from moorage.model.errors import MoorageError
 from moorage.model.files import is_within, link_stays_inside, parents
 from moorage.model.merging import Local, Side, unsafe
-from moorage.runtime.files import sync_path
+from moorage.model.names import Spelling
+from moorage.runtime import paths, system
 from moorage.runtime.packs import describe
+from moorage.web.client.inputs import mode_of
 
 
 class Destination:
@@ -47,17 +49,17 @@ class Destination:
         if path not in self._seen:
             stamp, status, found = self._stamp(path), self._status(path), None
             if status is not None and not stat.S_ISDIR(status.st_mode):
-                found = self._version(f"{self._folder}/{path}", status.st_mode)
+                found = self._version(f"{self._folder}/{path}", status)
             self._seen[path] = found, stamp
         return self._seen[path][0]
 
-    def _version(self, file: str, mode: int) -> Local:
-        if stat.S_ISLNK(mode):
+    def _version(self, file: str, status: os.stat_result) -> Local:
+        if stat.S_ISLNK(status.st_mode):
             return Version("link", describe(os.fsencode(os.readlink(file))).digest)
-        if not stat.S_ISREG(mode):
+        if not stat.S_ISREG(status.st_mode):
             return "other"
         self._local[content := describe(file).digest] = file
-        return Version("program" if mode & stat.S_IXUSR else "file", content)
+        return Version("program" if mode_of(file, status) & stat.S_IXUSR else "file", content)
 
     def _target(self, link: Version) -> str:
         with open(self.file_of(link.content), "rb") as file:
@@ -66,6 +68,8 @@ class Destination:
     def objections(self, theirs: Side) -> dict[str, str]:
         """The paths that are not to be touched, each with the reason."""
         found = {path: why for path in theirs if (why := unsafe(path))}
+        if system.NAME != "linux":
+            found = _unspellable(theirs) | found
         safe = [path for path in theirs if path not in found]
         coming = {each.lower() for path in safe if theirs[path] for each in (path, *parents(path))}
 
@@ -95,7 +99,7 @@ class Destination:
     def _is_harmless(self, path: str, target: str) -> bool:
         if not target or "\0" in target or not link_stays_inside(path, target):
             return False
-        reached = os.path.realpath(os.path.join(self._folder, os.path.dirname(path), target))
+        reached = paths.realpath(os.path.join(self._folder, os.path.dirname(path), target))
         if not is_within(reached, self._folder) or is_within(reached, self._private):
             return False
         names = [*target.split("/"), *reached[len(self._folder) :].split("/")]
@@ -125,7 +129,7 @@ class Destination:
             if (status := self._status(path)) and stat.S_ISDIR(status.st_mode):
                 for folder, folders, files in os.walk(f"{self._folder}/{path}"):
                     links = [name for name in folders if os.path.islink(f"{folder}/{name}")]
-                    inside = (os.path.relpath(f"{folder}/{name}", self._folder) for name in files + links)
+                    inside = (paths.relpath(f"{folder}/{name}", self._folder) for name in files + links)
                     if any(changes.get(each, True) for each in inside):
                         found[path] = "it is a folder here, with files in it"
         return found
@@ -166,8 +170,8 @@ class Destination:
             mode = status.st_mode & 0o777
             if bool(mode & stat.S_IXUSR) != (version.mode == "program"):
                 mode = mode & 0o666 | ((mode & 0o444) >> 2 if version.mode == "program" else 0)
+            system.sync_path(draft)  # It may hold the only copy of the user's own edits.
             os.chmod(draft, mode)
-            sync_path(draft)  # It may hold the only copy of the user's own edits.
 
     def _put(self, path: str, draft: str, version: Version | None, undo: ExitStack) -> None:
         file, old = f"{self._folder}/{path}", f"{draft}.old"
@@ -187,11 +191,21 @@ class Destination:
             except OSError:
                 shutil.copy2(file, old, follow_symlinks=False)
         if version is not None:
-            os.replace(draft, file)
+            system.replace(draft, file)
         if os.path.lexists(old):
-            undo.callback(os.replace, old, file)
+            undo.callback(system.replace, old, file)
         if version is not None and self._seen[path][0] is None:
             undo.callback(os.unlink, file)
+
+
+def _unspellable(theirs: Side) -> dict[str, str]:
+    """A deletion clashes with nothing: it may be half of a change of case."""
+    spelling, found = Spelling(system.NAME), {}
+    for path, version in theirs.items():
+        spelt = spelling.of(path, version.mode) if version else Spelling(system.NAME).of(path, "file")
+        if spelt.why:
+            found[path] = f"{spelt.why}; rename it in the session"
+    return found
 
 
 def _order(changes: Mapping[str, Version | None], path: str) -> int:

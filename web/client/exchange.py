@@ -8,6 +8,8 @@ from typing import Any
 
 import h11
 
+from moorage.runtime.system import receive
+
 BROKEN = (OSError, h11.ProtocolError)
 """What a request or a read may raise. The connection is then of no more use."""
 
@@ -44,7 +46,7 @@ class Exchange:
 
     def next_event(self) -> Any:
         while (event := self._http.next_event()) is h11.NEED_DATA:
-            data = self._socket.recv(_RECEIVE_BYTES)
+            data = receive(self._socket, _RECEIVE_BYTES)
             if not data and self._http.their_state is h11.SEND_RESPONSE:
                 raise ConnectionError("it hung up without an answer")
             self._http.receive_data(data)

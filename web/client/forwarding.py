@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from moorage.model.channel_limits import PIECE_BYTES, TERMINALS
 from moorage.model.doorman import Doorman, TurnedAwayError, page
 from moorage.model.errors import MoorageError
+from moorage.runtime import system
 from moorage.web.client.api import Api
 from moorage.web.client.line import Line
 from moorage.web.client.sessions import session_path
@@ -96,7 +97,7 @@ class Forwarder:
             for listener in self._listeners:
                 selector.register(listener, selectors.EVENT_READ, listener)
             while True:
-                for key, _ in selector.select():
+                for key, _ in selector.select(system.LONGEST_WAIT_SECONDS):
                     self._room.acquire()
                     try:
                         near = key.data.accept()[0]

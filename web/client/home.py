@@ -8,20 +8,28 @@ port may by now be another user's, and must not be sent the token. Commands that
 import json
 import os
 import signal
-import stat
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from moorage.model.errors import MoorageError, ShutDownError
 from moorage.model.settings import Settings, parse_settings
+from moorage.runtime import system
 
 HOME_VERSION = 1
 READY = "ready"
 STOP_SECONDS = 60
+
+
+def check_coordinator_can_run() -> None:
+    if system.NAME == "windows":
+        raise MoorageError(
+            "on Windows the coordinator runs in WSL2 or a container. Start `moorage coordinator "
+            "--remote-api` there or on another machine. Then set MOORAGE_URL here to its address, such as "
+            "https://localhost:7443, and MOORAGE_TOKEN to what `moorage token create NAME` prints there"
+        )
 
 
 class Home:
@@ -41,14 +49,10 @@ class Home:
     def create(self) -> None:
         try:
             self.path.mkdir(0o700, parents=True, exist_ok=True)
-            status = self.path.stat()
-            shared = status.st_mode & stat.S_ISVTX or Path.home().is_relative_to(self.path)
-            if shared or status.st_uid != os.geteuid():
+            if Path.home().is_relative_to(self.path) or not system.make_private(self.path):
                 raise MoorageError(
                     f"{self.path} is shared or not yours; give MOORAGE_HOME a folder of its own"
                 )
-            if status.st_mode & 0o077:
-                self.path.chmod(0o700)
             with self.lock("version.lock"), open(self.path / "version", "a+") as file:
                 file.seek(0)
                 if not (version := file.read().strip()):
@@ -66,23 +70,8 @@ class Home:
         except OSError as error:
             raise MoorageError(f"cannot read {self.config_file}: {error.strerror}") from None
 
-    @contextmanager
-    def lock(self, name: str, *, wait: bool = True, shared: bool = False) -> Iterator[bool]:
-        """Yields whether the lock was taken. The kernel frees it however its holder ends."""
-        import fcntl
-
-        descriptor = os.open(self.path / name, os.O_RDWR | os.O_CREAT, 0o600)
-        try:
-            try:
-                fcntl.flock(
-                    descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
-                )
-                taken = True
-            except BlockingIOError:
-                taken = False
-            yield taken
-        finally:
-            os.close(descriptor)
+    def lock(self, name: str, *, wait: bool = True, shared: bool = False) -> AbstractContextManager[bool]:
+        return system.locked(self.path / name, wait=wait, shared=shared)
 
     def is_held(self) -> bool:
         """Whether a daemon is starting, running or stopping here."""
@@ -126,6 +115,7 @@ class Home:
         """Make sure that a daemon runs, unless a real fleet has the home. Returns a note for the user."""
         import subprocess
 
+        check_coordinator_can_run()
         self.create()
         with self.lock("start.lock"):
             if self.daemon() or self.fleet_file.exists():

@@ -18,6 +18,7 @@ from typing import Any, Literal, NamedTuple, Self
 from moorage.model.channel_limits import PIECE_BYTES, SILENCE_SECONDS, STDIN, WINDOW_BYTES
 from moorage.model.errors import MoorageError, ShutDownError
 from moorage.model.units import format_size
+from moorage.runtime import system
 from moorage.web.client.api import Api
 from moorage.web.client.sessions import session_path
 from moorage.web.client.websocket import Websocket
@@ -81,18 +82,24 @@ class Line:
             self._gone.wait(FAREWELL_SECONDS)
 
     def wait_attached(self) -> None:
-        with self._news:
-            self._news.wait_for(lambda: self.terminal or self._outcome or self._farewell)
+        self._wait_for(lambda: self.terminal or self._outcome or self._farewell)
         if not self.terminal:
             self.wait()
 
     def wait(self, seconds: float | None = None) -> Ended | None:
         """Until all its output has been shown. None if it was left first, or the time ran out."""
-        with self._news:
-            self._news.wait_for(lambda: self._outcome or self._farewell, seconds)
+        self._wait_for(lambda: self._outcome or self._farewell, seconds)
         if isinstance(self._outcome, BaseException):
             raise self._outcome
         return self._outcome
+
+    def _wait_for(self, condition: Callable[[], object], seconds: float | None = None) -> None:
+        with self._news:
+            while not self._news.wait_for(
+                condition, system.LONGEST_WAIT_SECONDS if seconds is None else seconds
+            ):
+                if seconds is not None:
+                    return
 
     def wait_taken(self) -> None:
         """Until the input has ended, and the seat has it all or wants no more."""

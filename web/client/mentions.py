@@ -6,7 +6,10 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
+from moorage.model import powershell
 from moorage.model.files import is_within
+from moorage.model.typed_paths import is_relative_path
+from moorage.runtime import paths, system
 
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
 _LONGEST_PATH = 4096
@@ -18,7 +21,7 @@ def script_position(command: Sequence[str | None]) -> int | None:
         for at, word in enumerate(command[1:-1], 1):
             if word and word.startswith("-") and not word.startswith("--") and word.endswith("c"):
                 return at + 1
-    return None
+    return len(powershell.COMMAND) if tuple(command[:-1]) == powershell.COMMAND else None
 
 
 def script_words(script: str) -> list[str]:
@@ -43,8 +46,8 @@ class Mentions:
     def is_off_limits(self, path: str) -> bool:
         if not self._fenced:
             return False
-        plain = os.path.normpath(path)
-        reals = (os.path.realpath(os.path.join(self._folder, each)) for each in (path, plain))
+        plain = paths.normpath(path)
+        reals = (paths.realpath(os.path.join(self._folder, each)) for each in (path, plain))
         return plain.split("/")[0] == ".." or not all(is_within(real, self._folder) for real in reals)
 
     def in_command(
@@ -53,7 +56,8 @@ class Mentions:
         """`words` come with their places in the command."""
         for at, word in words:
             if at == script_at:
-                for part in script_words(word):
+                is_powershell = at == len(powershell.COMMAND) and word.endswith(powershell.EXIT)
+                for part in script_words(word.replace("\\", "/") if is_powershell else word):
                     yield from self.in_words(
                         self._glob(part) or [part] if "*" in part or "?" in part else [part]
                     )
@@ -66,22 +70,24 @@ class Mentions:
         for word in words:
             if len(word) < _LONGEST_PATH and "\0" not in word:
                 for text in (word, word.partition("=")[2]) if "=" in word else (word,):
-                    if text.startswith("/"):
+                    if paths.isabs(text):
                         if len(self.absolute) < 100:
                             self.absolute[text] = None
-                    elif self.is_off_limits(text):
+                    elif self.is_off_limits(text) or (
+                        system.NAME == "windows" and not is_relative_path(text)
+                    ):
                         continue
                     elif text and os.access(f"{self._folder}/{text}", os.F_OK):
-                        yield os.path.normpath(text), True
+                        yield paths.normpath(text), True
                     elif "/" in text:
                         yield from self.folder_for(text)
 
     def folder_for(self, path: str) -> Iterator[tuple[str, bool]]:
-        parent = os.path.normpath(os.path.dirname(path))
+        parent = paths.normpath(os.path.dirname(path))
         if parent != "." and not self.is_off_limits(parent) and self._is_folder(parent):
             yield parent, False
 
     def _expand(self, pattern: str) -> list[str]:
-        if pattern.startswith("/") or self.is_off_limits(pattern):
+        if paths.isabs(pattern) or self.is_off_limits(pattern):
             return []
-        return sorted(glob.glob(pattern, root_dir=self._folder))
+        return sorted(map(paths.slashed, glob.glob(pattern, root_dir=self._folder)))

@@ -24,6 +24,7 @@ from moorage.model.modules import (
     check_size,
     plain_mode,
 )
+from moorage.runtime import paths
 from moorage.runtime.packs import Source, describe
 from moorage.web.client.ignores import Ignores
 
@@ -135,7 +136,7 @@ def read_module(path: str) -> Packed:
         if not os.path.isdir(path):
             files = _in_archive(path)
         else:  # With no declaration it is not walked, for it may be anything.
-            files = _files(_in_folder(os.path.realpath(path))) if Path(path, DECLARATION).exists() else []
+            files = _files(_in_folder(paths.realpath(path))) if Path(path, DECLARATION).exists() else []
         entries = sorted(entry for entry, _ in files)
         own = check_files(entries)
     except UsageError as error:

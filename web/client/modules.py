@@ -6,6 +6,7 @@ from typing import Any
 
 from moorage.model.errors import UsageError
 from moorage.model.modules import split_reference
+from moorage.runtime import paths
 from moorage.web.client.api import Api, batch_path
 from moorage.web.client.blobs import upload
 from moorage.web.client.options import Options
@@ -32,7 +33,7 @@ def examined(api: Api, name: str) -> dict[str, Any]:
 
 def _text(value: object) -> str:
     if isinstance(value, os.PathLike):
-        return os.path.relpath(os.fsdecode(value))
+        return paths.relpath(os.fsdecode(value))
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
@@ -48,7 +49,7 @@ def choose(api: Api, options: Options) -> tuple[dict[str, Any], Options]:
         **options,
         "module": f"{name}@{found['hash']}",
         "parameters": values,
-        "inputs": [*options.get("inputs", ()), *(path for path in files if path and not os.path.isabs(path))],
+        "inputs": [*options.get("inputs", ()), *(path for path in files if path and not paths.isabs(path))],
         "seat": options.get("seat") or "host",  # The module chooses, and not the setting default_env.
     }
 

@@ -6,7 +6,9 @@ from typing import Any, TypedDict
 
 from moorage.model.errors import UsageError
 from moorage.model.settings import parse_env
+from moorage.model.systems import node_path
 from moorage.model.units import parse_duration, parse_size
+from moorage.runtime import paths
 
 LISTS = (
     *("inputs", "outputs", "after", "setup_net", "secrets"),
@@ -80,8 +82,8 @@ def grants(options: Options) -> dict[str, Any]:
         "gpus": options.get("gpus", 0),
         "on": sorted(set(options.get("on", ()))),
         "tools": sorted(set(options.get("needs", ()))),
-        "read": sorted({os.path.abspath(path) for path in options.get("allow_read", ())}),
-        "write": sorted({os.path.abspath(path) for path in options.get("allow_write", ())}),
+        "read": sorted({_granted(path) for path in options.get("allow_read", ())}),
+        "write": sorted({_granted(path) for path in options.get("allow_write", ())}),
     }
     spec: dict[str, Any] = {"needs": needs, "net": net, "secrets": secrets}
     if secret_hosts:
@@ -93,6 +95,11 @@ def seating(options: Options) -> dict[str, Any]:
     """The part of a spec that says what it runs in."""
     seat = {"seat": parse_env(given)} if (given := options.get("seat")) else {}
     return seat | ({"emulate": True} if options.get("emulate") else {})
+
+
+def _granted(path: str | os.PathLike[str]) -> str:
+    """It is a path on the node, which may run another system than this."""
+    return node_path(os.fspath(path)) or node_path(whole := paths.abspath(path)) or whole
 
 
 def _secrets(texts: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:

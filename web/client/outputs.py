@@ -1,13 +1,20 @@
 """Writing jobs' files into a local folder. Their names come from untrusted work."""
 
+import math
 import os
+import stat
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
 from itertools import groupby
 from typing import Any
+from unicodedata import normalize
 
 from moorage.model.errors import MoorageError
-from moorage.model.files import Entry, check_entries, decode_manifest, link_stays_inside
+from moorage.model.files import Entry, check_entries, decode_manifest, is_within, link_stays_inside
+from moorage.model.names import Spelling
+from moorage.runtime import paths, system
 from moorage.runtime.packs import Piece, describe
 from moorage.web.client.api import Api
 from moorage.web.client.blobs import download
@@ -28,17 +35,25 @@ def kept_files(api: Api, row: Row) -> list[Entry]:
 
 
 class Delivery:
-    def __init__(self, api: Api, folder: str, since: float) -> None:
-        """A file that was changed here after `since` is not replaced by a different one."""
+    def __init__(self, api: Api, folder: str, since: float, *, rename: bool = False) -> None:
+        """A file that was changed here after `since` is not replaced by a different one. With `rename`, a
+        file whose name this system cannot hold gets another."""
         self._since = since
         self.problems: list[str] = []
         """Files that were not written, and why. The coordinator still has them."""
         self.written: list[str] = []
         self._api = api
-        self._folder = os.path.realpath(folder)
+        self._folder = paths.realpath(folder)
         self._claims: dict[str, tuple[str, Entry]] = {}
         self._pending: list[Entry] = []
         self._left_git = False
+        self._rename = rename
+        self._spelling = None if system.NAME == "linux" else Spelling(system.NAME)
+        self._texts: dict[str, bytes] = {}
+        """The targets of links that are written as files, by their hashes."""
+        self._inodes: dict[int, str] = {}
+        """Of what has been written. Even on Linux, a file system may take two names for one."""
+        self._listing = cache(lambda folder: {normalize("NFC", name) for name in os.listdir(folder)})
 
     def conclude(self, consequence: str = "") -> None:
         """Raise an error that lists the problems, if there were any."""
@@ -58,13 +73,28 @@ class Delivery:
             entry = entry._replace(path=prefix + entry.path)
             writer, first = self._claims.setdefault(entry.path, (row["id"], entry))
             if first is entry:
-                fresh.append(entry)
+                fresh += self._respelt(entry, row) if self._spelling else [entry]
             elif first[:3] != entry[:3]:
                 self.problems.append(
                     f"jobs {writer} and {row['id']} both wrote {entry.path!r}; "
                     f"`moorage pull --by-job {row['batch']}` gives each job a folder of its own"
                 )
         return fresh
+
+    def _respelt(self, entry: Entry, row: Row) -> list[Entry]:
+        assert self._spelling is not None
+        path, why = self._spelling.of(entry.path, entry.kind)
+        if why and not self._rename:
+            self.problems.append(
+                f"{entry.path!r} of job {row['id']} was not written: {why}; "
+                f"`moorage pull --rename {row['batch']}` writes it as {path!r}"
+            )
+            return []
+        if entry.kind == "link" and system.NAME == "windows":
+            digest, size, *_ = describe(text := entry.source.encode(errors="surrogateescape"))
+            self._texts[digest] = text
+            return [Entry(path, "file", digest, size, 0o644)]
+        return [entry._replace(path=path)]
 
     def add(self, row: Row, *, prefix: str = "") -> None:
         """Plan to write a job's files."""
@@ -78,35 +108,41 @@ class Delivery:
 
     def _objection(self, entry: Entry) -> str:
         path = f"{self._folder}/{entry.path}"
-        parent = os.path.realpath(os.path.dirname(path))
+        parent = paths.realpath(os.path.dirname(path))
         if not self._holds(parent):
             return "it would land outside the current folder, through a link"
         if ".git" in parent[len(self._folder) :].lower().split("/"):
             return "it would land in .git, through a link"
         if entry.kind == "link" and not (
             link_stays_inside(entry.path, entry.source)
-            and self._holds(os.path.realpath(f"{parent}/{entry.source}"))
+            and self._holds(paths.realpath(f"{parent}/{entry.source}"))
         ):
             return "it is a link that leads out of the current folder"
         if entry.kind == "folder" or not os.path.lexists(path):
             return ""
         if os.path.isdir(path) and not os.path.islink(path):
             return "a folder is in its way"
+        name = normalize("NFC", entry.path.rpartition("/")[2])
+        if self._spelling and self._since < math.inf and name not in self._listing(parent):
+            return "a file here has that name in other letters; `moorage pull` with --force replaces it"
         if self._since < os.lstat(path).st_mtime < time.time() + SKEW_SECONDS and not _is_same(path, entry):
             return "the file here has changed since; `moorage pull` with --force replaces it, or give --to"
         return ""
 
     def _holds(self, path: str) -> bool:
-        return os.path.commonpath([self._folder, path]) == self._folder
+        return is_within(path, self._folder)
 
     def write(self) -> None:
         """Links go last, so that nothing is written through one that was not there when it was checked."""
         pending, self._pending = self._pending, []
         files = sorted((entry for entry in pending if entry.kind == "file"), key=lambda entry: entry.source)
         alike = [list(group) for _, group in groupby(files, lambda entry: entry.source)]
-        pieces = download(self._api, [(group[0].source, 0) for group in alike])
+        pieces = download(
+            self._api, [(group[0].source, 0) for group in alike if group[0].source not in self._texts]
+        )
         for group in alike:
-            self._write_files(group, _one_blob(pieces))
+            text = self._texts.get(group[0].source)
+            self._write_files(group, _one_blob(pieces) if text is None else iter([text]))
         next(pieces, None)
         for entry in sorted((e for e in pending if e.kind != "file"), key=lambda e: e.kind == "link"):
             try:
@@ -140,7 +176,7 @@ class Delivery:
                 drafts.append(self._draft(entry))
                 shutil.copyfile(drafts[0], drafts[-1])
             for draft, entry in zip(drafts, group, strict=True):
-                os.chmod(draft, entry.mode)
+                os.chmod(draft, entry.mode | system.OWNER_BITS & stat.S_IWUSR)
                 self._finish(draft, entry)
         except OSError as error:
             self.problems.append(
@@ -159,7 +195,22 @@ class Delivery:
         return f"{parent}/.moorage-{os.urandom(8).hex()}"
 
     def _finish(self, draft: str, entry: Entry) -> None:
-        os.replace(draft, f"{self._folder}/{entry.path}")
+        path, made = f"{self._folder}/{entry.path}", os.lstat(draft)
+        with suppress(FileNotFoundError):
+            other = self._inodes.get((found := os.lstat(path)).st_ino, entry.path)
+            if (
+                other != entry.path
+                and found.st_ino
+                and os.path.samestat(found, os.lstat(f"{self._folder}/{other}"))
+            ):
+                os.unlink(draft)
+                self.problems.append(
+                    f"{entry.path!r} was not written: this file system takes it for {other!r}; "
+                    "`moorage pull` with --to can write both elsewhere"
+                )
+                return
+        system.replace(draft, path)
+        self._inodes[made.st_ino] = entry.path
         self.written.append(entry.path)
 
 

@@ -9,8 +9,9 @@ from typing import BinaryIO, cast
 
 from moorage.model.errors import MoorageError
 from moorage.model.files import decode_manifest
+from moorage.runtime import paths
 from moorage.runtime.packs import Source, describe
-from moorage.web.client.inputs import Inputs
+from moorage.web.client.inputs import Inputs, mode_of
 
 _COPY_BYTES = 1 << 20
 
@@ -18,8 +19,8 @@ Members = Mapping[str, str | bytes | None]
 """By their path in the archive: a path on this machine, the content itself, or None for a folder."""
 
 
-def joined(paths: Iterable[str], end: str = "\0") -> bytes:
-    return os.fsencode("".join(path + end for path in paths))
+def joined(names: Iterable[str], end: str = "\0") -> bytes:
+    return os.fsencode("".join(name + end for name in names))
 
 
 def write_parcel(file: str, members: Members, *parts: bytes) -> Source:
@@ -54,10 +55,10 @@ def _add(tar: tarfile.TarFile, info: tarfile.TarInfo, source: str | bytes | None
         info.size = len(source)
         tar.addfile(info, io.BytesIO(source))
     elif stat.S_ISLNK((status := os.lstat(source)).st_mode):
-        info.type, info.linkname = tarfile.SYMTYPE, os.readlink(source)
+        info.type, info.linkname = tarfile.SYMTYPE, paths.slashed(os.readlink(source))
         tar.addfile(info)
     else:
-        info.size, info.mode = status.st_size, status.st_mode & 0o777 | 0o600
+        info.size, info.mode = status.st_size, mode_of(source, status) | 0o600
         with open(source, "rb") as content:
             tar.addfile(info, content)
 

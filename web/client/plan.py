@@ -8,27 +8,32 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from moorage.confinement.tool_variables import TOOL_VARIABLES
-from moorage.model import globs, limits
+from moorage.model import globs, limits, powershell
 from moorage.model.errors import MoorageError, UsageError
+from moorage.model.systems import is_for_windows
 from moorage.model.template import Item, Template
+from moorage.model.typed_paths import breaks_on_crlf
+from moorage.runtime import paths, system
 from moorage.web.client.api import Api
 from moorage.web.client.blobs import upload
-from moorage.web.client.inputs import Inputs, Mention, depth_of
+from moorage.web.client.inputs import Inputs, Mention, depth_of, head_of
 from moorage.web.client.mentions import Mentions, script_position
 from moorage.web.client.options import Options, grants, resources, seating
 
 PIECE_JOBS = 5000
 PIECE_BYTES = 4 << 20
 TITLE_LENGTH = 1000
+SCRIPTS_LOOKED_AT = 100
 
 
 def current_folder() -> str:
     try:
-        return os.getcwd()
+        return paths.getcwd()
     except FileNotFoundError:
         raise MoorageError("the current folder no longer exists; change to one that does") from None
 
@@ -37,7 +42,7 @@ def tool_folder(program: str | None, folder: str) -> str | None:
     """The folder of a program that works only where it was installed, as in a virtual environment."""
     if not program or "/" not in program:
         return None
-    bin_ = os.path.dirname(os.path.normpath(os.path.join(folder, program)))
+    bin_ = os.path.dirname(paths.normpath(os.path.join(folder, program)))
     installed = any(os.path.exists(f"{bin_}/../{sign}") for sign in ("pyvenv.cfg", "conda-meta"))
     return bin_ if installed or program == sys.executable else None
 
@@ -114,9 +119,9 @@ class Gathering:
         for path in asked:
             if "\0" in path or self.mentions.is_off_limits(path):
                 raise UsageError(f"the input {path[:200]!r} is not within {self._folder}")
-        paths = [path for mentions in (self._shared, self._for_setup, *self._own) for path, _ in mentions]
-        paths += [os.path.normpath(path) for path in asked]
-        depth = max(least_depth, max(map(depth_of, paths), default=0))
+        named = [path for mentions in (self._shared, self._for_setup, *self._own) for path, _ in mentions]
+        named += [paths.normpath(path) for path in asked]
+        depth = max(least_depth, max(map(depth_of, named), default=0))
         inputs = Inputs(self._folder, depth, home, hashing=hashing)
         self.setup_tree = inputs.share((), self._for_setup)
         tree = inputs.share(asked, self._shared)
@@ -149,13 +154,21 @@ class Draft:
             [self.title] if options.get("shell") else list(command),
             list(options.get("outputs", ())),
         )
+        self._is_powershell = bool(options.get("shell")) and is_for_windows(options.get("on", ()))
         self.command: list[str | None] = list(words)
         self.outputs = patterns
         if items is None:
             self.jobs.append({})
         else:
             self._fill(words, patterns, items, columns, lists)
-        if options.get("shell"):
+        if self._is_powershell:
+            self.command = [
+                *powershell.COMMAND,
+                *(each and powershell.script_of(each) for each in self.command),
+            ]
+            for job in self.jobs if None in self.command else ():
+                job["words"] = list(map(powershell.script_of, job["words"]))
+        elif options.get("shell"):
             self.command[:0] = "/bin/sh", "-c"
         self._check()
         self._resources, self._grants = resources(options) | seating(options), grants(options)
@@ -164,7 +177,10 @@ class Draft:
         self, words: list[str], patterns: list[str], items: Sequence[Item], columns: Sequence[str], lists: int
     ) -> None:
         common: dict[str, Any] = {"columns": columns, "lists": lists, "marker": self._options.get("marker")}
-        command = Template(words, append=True, shell=self._options.get("shell", False), **common)
+        if self._is_powershell:
+            command = Template(words, append=True, quote=powershell.mark, **common)
+        else:
+            command = Template(words, append=True, shell=self._options.get("shell", False), **common)
         outputs = Template(patterns, quote=globs.escape, **common)
         self.notes += command.warnings + outputs.warnings
         self.command, self.outputs = list(command.fixed), [word for word in outputs.fixed if word is not None]
@@ -255,6 +271,10 @@ class Plan(Draft):
             command, self.is_request = [version["name"], *command], version["coordinator"] and items is None
         elif options.get("parameters"):
             raise UsageError("-p sets a parameter of a module, and there is no --module")
+        if system.NAME == "windows":
+            from moorage.web.client.from_windows import as_jobs_read_it
+
+            command, items, options = as_jobs_read_it(command, items, options, self.folder)
         super().__init__(command, items, with_default_seat(api, options), columns=columns, lists=lists)
         if not dry_run:
             check_seat(api, self.spec())
@@ -267,7 +287,7 @@ class Plan(Draft):
 
     def _find_program(self) -> None:
         program = self.command[0]
-        if program and "/" in program and not os.path.isabs(program):
+        if program and "/" in program and not paths.isabs(program):
             if self._options["seat"] == "host" and (bin_ := tool_folder(program, self.folder)):
                 self.command[0] = f"{bin_}/{os.path.basename(program)}"
             elif not os.path.exists(program) and not self._options.get("after") and len(self.jobs) > 1:
@@ -280,14 +300,29 @@ class Plan(Draft):
             gathering.add(item, job.get("words", ()), job.get("outputs", ()))
         self.asked = [os.fspath(path) for path in self._options.get("inputs", ())]
         self.inputs, self._tree, own = gathering.collect(
-            self.asked, str(self._api.home.path), hashing=not dry_run
+            self.asked, self._api.home.path.as_posix(), hashing=not dry_run
         )
         self._setup_tree = gathering.setup_tree
         for job, files in zip(self.jobs, own, strict=True):
             job.update(files)
         self.notes += self.inputs.notes
+        if not is_for_windows(self._options.get("on", ())):
+            self._look_at_line_ends()
         granted = tuple(self._grants["needs"]["read"] + self._grants["needs"]["write"])
         self.absolute = [path for path in gathering.mentions.absolute if not path.startswith(granted)]
+
+    def _look_at_line_ends(self) -> None:
+        program = paths.normpath(self.command[0] or ".")
+        scripts = (path for path in self.inputs.sent if path == program or path.endswith((".sh", ".bash")))
+        for path in islice(scripts, SCRIPTS_LOOKED_AT):
+            file = f"{self.folder}/{path}"
+            with suppress(OSError):
+                if os.path.isfile(file) and breaks_on_crlf(path, head_of(file), executed=path == program):
+                    self.notes.append(
+                        f"{path} has Windows line ends (CRLF), with which it will fail on Linux and macOS; "
+                        "save it with LF, and add `*.sh text eol=lf` to .gitattributes"
+                    )
+                    return
 
     def submit(
         self,

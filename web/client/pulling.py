@@ -11,6 +11,7 @@ from moorage.model.changes import Version
 from moorage.model.errors import MoorageError
 from moorage.model.files import is_within, parents
 from moorage.model.merging import Local, Pulled, merge, sides
+from moorage.runtime import paths
 from moorage.web.client.destination import Destination
 from moorage.web.client.receipts import Receipts
 
@@ -91,7 +92,7 @@ def check_destination(folder: str, moorage_home: str) -> None:
         raise MoorageError(f"{folder} is not a folder")
     if is_within(folder, moorage_home) or ".git" in folder.split("/"):
         raise MoorageError(f"{folder} is git's or Moorage's own; give another with --to")
-    if is_within(os.path.realpath(os.path.expanduser("~")), folder):
+    if is_within(paths.realpath(os.path.expanduser("~")), folder):
         raise MoorageError(
             f"{folder} holds your home, whose dot files would be the agent's to write; give another"
         )

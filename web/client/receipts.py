@@ -1,6 +1,5 @@
 """What a session has sent to one folder. The last pull's files are kept, as the next one's base."""
 
-import fcntl
 import hashlib
 import io
 import json
@@ -16,6 +15,7 @@ from moorage.model import limits
 from moorage.model.changes import PATH_BYTES, TRANSFER_BYTES, ForgedError, Record, Version, parse_records
 from moorage.model.merging import Pulled
 from moorage.model.units import format_size
+from moorage.runtime import system
 from moorage.runtime.files import write_whole
 
 NOTES = 20
@@ -116,15 +116,12 @@ def open_receipts(moorage_home: Path, session: str, destination: str) -> Iterato
     folder = moorage_home / "pulls" / session / hashlib.sha256(os.fsencode(destination)).hexdigest()[:32]
     moorage_home.mkdir(0o700, parents=True, exist_ok=True)
     folder.mkdir(0o700, parents=True, exist_ok=True)
-    lock, receipts = os.open(folder, os.O_RDONLY), Receipts(folder)
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    receipts = Receipts(folder)
+    with system.locked(folder.with_suffix(".lock")):
         try:
             yield receipts
         finally:
             receipts.prune()
-    finally:
-        os.close(lock)
 
 
 def forget_pulls(moorage_home: Path, session: str) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from moorage.model.errors import MoorageError, NotFoundError, UsageError
+from moorage.runtime import paths
 from moorage.web.client.api import Api
 from moorage.web.client.blobs import download, upload
 from moorage.web.client.branches import advance
@@ -25,7 +26,7 @@ def path_of(kind: str, name: object, rest: str = "") -> str:
 
 
 def origin_of(folder: str) -> dict[str, str]:
-    return {"dir": os.path.realpath(folder), "machine": machine()}
+    return {"dir": paths.realpath(folder), "machine": machine()}
 
 
 def folder_of(api: Api, stream: Shown) -> str | None:

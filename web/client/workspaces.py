@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import socket
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -12,6 +13,7 @@ from moorage.model.errors import MoorageError, UsageError
 from moorage.model.files import is_within
 from moorage.model.presets import presets_for
 from moorage.model.remotes import parse_repo
+from moorage.runtime import paths
 from moorage.runtime.packs import Source
 from moorage.web.client.api import Api
 from moorage.web.client.blobs import upload
@@ -26,7 +28,7 @@ def machine() -> str:
     own = b""
     with suppress(OSError), open("/etc/machine-id", "rb") as file:
         own = file.read()
-    return hashlib.sha256(b"moorage " + own + os.fsencode(os.uname().nodename)).hexdigest()[:16]
+    return hashlib.sha256(b"moorage " + own + os.fsencode(socket.gethostname())).hexdigest()[:16]
 
 
 class Packed(NamedTuple):
@@ -57,7 +59,7 @@ class _Packing:
         self.sources: list[Source] = []
         self._api = api
         self._scratch = scratch
-        self._private = str(api.home.path)
+        self._private = api.home.path.as_posix()
 
     def fill(self, folder: str | None, repos: Sequence[str], inputs: Sequence[str]) -> None:
         self.workspace["repos"] = [{"url": url, "ref": ref} for url, ref in map(parse_repo, repos)]
@@ -79,14 +81,14 @@ class _Packing:
             self.workspace["inputs"] = self._parcel(added, listed)
 
     def _checked(self, given: str) -> str:
-        folder = os.path.realpath(given)
+        folder = paths.realpath(given)
         if not (given and os.path.isdir(folder)):
             raise UsageError(f"--dir {given!r} is not a folder; for a URL, use --repo")
         if is_within(folder, self._private):
             raise UsageError(f"--dir {given!r} is in Moorage's own home, which no session may read")
         if os.path.basename(folder) == ".git":
             raise UsageError(f"--dir {given!r} is git's own; name the folder that holds it")
-        if is_within(os.path.realpath(os.path.expanduser("~")), folder):
+        if is_within(paths.realpath(os.path.expanduser("~")), folder):
             raise UsageError(f"--dir {given!r} holds your whole home folder; name the project's folder")
         return folder
 
@@ -107,15 +109,15 @@ class _Packing:
     def _inputs(self, inputs: Sequence[str], folder: str) -> dict[str, str | None]:
         members: dict[str, str | None] = {}
         for given in inputs:
-            real = os.path.realpath(given)
+            real = paths.realpath(given)
             if not (given and (os.path.isdir(real) or os.path.isfile(real))):
                 raise MoorageError(f"the input {given!r} is no file or folder; check the path after -i")
             if is_within(real, self._private):
                 raise UsageError(f"the input {given!r} is in Moorage's own home, which no session may read")
-            parent, name = os.path.split(os.path.abspath(given))
-            named = os.path.join(os.path.realpath(parent), name)
-            bases = (base for base in (os.path.abspath(folder), os.getcwd()) if is_within(named, base))
-            place = os.path.relpath(named, next(bases, os.path.dirname(named)))
+            parent, name = os.path.split(paths.abspath(given))
+            named = os.path.join(paths.realpath(parent), name)
+            bases = (base for base in (paths.abspath(folder), paths.getcwd()) if is_within(named, base))
+            place = paths.relpath(named, next(bases, os.path.dirname(named)))
             if ".git" in place.split("/"):
                 raise UsageError(f"the input {given!r} is git's own; --dir sends a repository's history")
             members |= walk(real, place, self._private) if os.path.isdir(real) else {place: real}

@@ -65,7 +65,9 @@ def _order(
         env = {"URL": plan.remote, "USERNAME": login.username, **env}
         spec = deputies.spec_of(deputies.Errand("", script, env, tool, env["URL"]), plan.on, plan.remote)
     else:
-        spec = Spec(("/bin/sh", "-c", script), dict(env), needs=Needs(cpus=0, on=plan.on, tools=(tool,)))
+        spec = Spec(
+            ("/bin/sh", "-c", script), dict(env), needs=Needs(cpus=0, on=plan.on, tools=(tool,), sh=True)
+        )
     known = pack_files("known/pack/", (pack for commit in commits if commit for pack in commit.packs))
     outputs = ("nothing",) if function in ("land", "request_pull") else ("out", "new")
     job = Job(files=tuple(overlay([*known, *files])))

@@ -44,7 +44,7 @@ def spec_of(errand: Errand, on: tuple[str, ...], login_url: str) -> Spec:
     host = site.netloc if site.port or site.scheme == "https" else f"{site.netloc}:80"
     names, hosts = parse_secrets([f"{LOGIN_VARIABLE}@{host}"])
     # It reserves no CPU, for the session itself may have reserved all that the node has.
-    needs = Needs(cpus=0, controls=("net_allowlist",), on=on, tools=(errand.tool,))
+    needs = Needs(cpus=0, controls=("net_allowlist",), on=on, tools=(errand.tool,), sh=True)
     return Spec(
         ("/bin/sh", "-c", errand.script),
         dict(errand.env),

@@ -6,11 +6,14 @@ from pathlib import Path
 
 import pytest
 import trio
+from attrs import evolve
 
 from moorage.actors.node.cache import Cache
 from moorage.actors.node.link import RefusedError
+from moorage.confinement.interface import GrantError
 from moorage.model.files import Entry, encode_manifest
 from moorage.model.jobs import Job, Spec
+from moorage.runtime import system
 from moorage.runtime.blobs import BlobStore
 from moorage.runtime.packs import pack, unpack
 from moorage.runtime.supervisor import Child, open_supervisor
@@ -160,3 +163,31 @@ async def test_a_job_does_not_fail_for_a_waiting_jobs_lost_file(bench):
     async with bench.running() as cache:
         _, (own,) = await cache.inputs("a", Spec(("true",)), Job(files=(bench.entry("in", b"mine"),)), [])
         assert Path(own.source).read_bytes() == b"mine"
+
+
+@pytest.mark.parametrize(
+    ("shared", "own", "cwd", "said"),
+    [
+        ({"big": BIG, "..\\..\\out": b""}, "a", "", "allows no"),
+        ({"big": BIG, "BIG": b""}, "a", "", "for one name"),
+        ({"in/big": BIG}, "IN/Big", "", "for one name"),
+        ({"in/big": BIG}, "IN", "", "for one name"),
+        ({"small": b""}, "Small", "", "for one name"),
+        ({}, "nul.txt", "", "device NUL"),
+        ({}, "a", "..\\out", "allows no"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "+".join(value),
+)
+async def test_a_windows_node_lays_out_no_input_that_it_would_misname(
+    bench, monkeypatch, shared, own, cwd, said
+):
+    job = Job(files=(bench.entry(own, b"own"),))
+    monkeypatch.setattr(system, "NAME", "windows")
+    async with bench.running() as cache:
+        with pytest.raises(GrantError, match=said):
+            await cache.inputs("a", evolve(bench.spec(**shared), cwd=cwd), job, [])
+        assert not [path for path in cache.scratch.rglob("*") if "out" in path.name]
+        (layer,), placed = await cache.inputs(
+            "a", bench.spec(big=BIG), Job(files=(bench.entry("ok", b""),)), []
+        )
+        assert (layer / "big").read_bytes() == BIG and [each.path for each in placed] == ["ok"]

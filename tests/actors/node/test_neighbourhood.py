@@ -76,8 +76,9 @@ def test_routes_tell_the_node_and_its_neighbours_from_the_world(routes):
     assert dict(zip(expected, found, strict=True)) == expected
 
 
-def test_other_systems_go_by_netmasks():
-    code = "sys.platform = 'darwin'; print(json.dumps(located('45.0.0.2', '2a00:1::9', '47.0.0.9')))"
+def test_netmasks_count_where_the_routes_say_nothing():
+    code = "import contextlib; neighbourhood.open_routes = lambda: contextlib.nullcontext(lambda _: None)\n"
+    code += "print(json.dumps(located('45.0.0.2', '2a00:1::9', '47.0.0.9')))"
     assert ask(code) == ["own", "on_link", None]
 
 
