@@ -211,8 +211,9 @@ def why(target: str, as_json: bool) -> None:
             f"Held by {', '.join(reply['out_of_touch'])}, which is out of touch; it may yet come back."
         )
     if reply["queued"]:
-        lines.append("Queued:" if reply["nodes"] else "Queued, and the fleet has no node.")
+        lines.append("Queued:" if reply["nodes"] or reply["pools"] else "Queued, and the fleet has no node.")
         lines += [f"  {node['name']}: {node['reason']}" for node in reply["nodes"]]
+        lines += [f"  pool {pool['name']}: {pool['reason']}" for pool in reply["pools"]]
     for group in reply["failures"]:
         ids = group["jobs"][:3]
         more = f" and {rest:,} more" if (rest := group["count"] - len(ids)) else ""

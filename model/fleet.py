@@ -143,6 +143,9 @@ class Fleet:
             by_node.setdefault(lease.node.name, []).append(lease.attempt)
         self.outbox += [(name, Cancel(tuple(attempts))) for name, attempts in by_node.items()]
 
+    def lanes(self) -> Iterable[Sequence[Batch]]:
+        return self._placer.lanes()
+
     def _review(self, batch: Batch) -> None:
         self._placer.batch_changed(batch)
         if not batch.unfinished:
@@ -193,6 +196,10 @@ class Fleet:
                 self._end(lease, Outcome("node_lost", detail=detail))
             else:
                 self._release(lease)
+
+    def forget(self, name: str) -> None:
+        """A node that is gone, and will never be back."""
+        self._able.discard(self.nodes.pop(name))
 
     def order(self, name: str, mode: Mode) -> None:
         self.nodes[name].order = mode
@@ -268,6 +275,7 @@ class Fleet:
             return True
         if outcome.reason not in NODE_REASONS:
             batch.learn(outcome.wall_seconds)
+            node.results += 1
         if not succeeded and batch.spec.max_fails:
             batch.estimate_seconds = None  # So that few more start before the limit is reached.
         self._end(lease, outcome, excused)

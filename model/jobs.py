@@ -40,6 +40,10 @@ class Needs:
     """The version of a module, whose doctor must have passed on the node. The coordinator sets it."""
     sh: bool = False
     """It runs a script for /bin/sh on the node itself. The coordinator sets it."""
+    seconds: float = 0
+    """How long its node must stay. The coordinator sets this and the next, in a fleet that has pools."""
+    lasting: str = ""
+    """Why it can use no node that leaves at a set time."""
 
     @cached_property
     def millicpus(self) -> int:

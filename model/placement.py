@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from attrs import define, field
+from attrs import define, evolve, field
 
 from moorage.model.files import is_within
 from moorage.model.guests import unhostable
@@ -13,7 +13,7 @@ from moorage.model.jobs import Job, Needs, Spec
 from moorage.model.lifecycle import Tally
 from moorage.model.messages import Mode, Offer, Stance
 from moorage.model.systems import usual
-from moorage.model.units import format_size
+from moorage.model.units import format_duration, format_size
 
 PREFETCH_SECONDS = 0.3
 """How much short work a node may hold for each CPU, so that it never waits for the coordinator."""
@@ -155,6 +155,11 @@ class Node:
     """The ordinal of the last lease made anywhere before the reservation."""
     doctors: dict[str, str] = field(factory=dict)
     """By a module's version: why the node is unable, or nothing."""
+    pool: str = ""
+    seconds_left: float = math.inf
+    """Until a pool's node leaves. It only ever falls."""
+    results: int = 0
+    """How many jobs it has run to their end."""
 
     @property
     def closed(self) -> str:
@@ -226,6 +231,16 @@ def names_in(on: Iterable[str]) -> list[str]:
     return [text for text in on if "=" not in text]
 
 
+def timed(spec: Spec) -> Spec:
+    """With the needs that only a pool's node can fail."""
+    lasting = ""
+    if spec.session:
+        lasting = "it is a session, whose workspace would go with a pool's node"
+    elif spec.at_most_once and not spec.timeout_seconds:
+        lasting = "it is --at-most-once, so it needs a --timeout to run on a pool's node"
+    return evolve(spec, needs=evolve(spec.needs, seconds=spec.timeout_seconds or 0, lasting=lasting))
+
+
 def mismatch(needs: Needs, node: Node) -> str:
     """Why such a job could not run on that node even if it were idle, or nothing."""
     if needs.on:
@@ -241,6 +256,9 @@ def mismatch(needs: Needs, node: Node) -> str:
             ):
                 has = "no such label" if has is None else f"{key}={has}"
                 return f"it must run --on {key}={value}, and the node has {has}"
+    if node.pool and (needs.lasting or needs.seconds > node.seconds_left):
+        asked, left = format_duration(needs.seconds), format_duration(node.seconds_left)
+        return needs.lasting or f"its --timeout of {asked} would outlast the node, which leaves after {left}"
     if needs.module and (verdict := node.doctors.get(needs.module)) != "":
         unable = f"the node is unable to run this module: {verdict}"
         return misfit(needs, node.offer) or (UNEXAMINED if verdict is None else unable)

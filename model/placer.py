@@ -5,7 +5,7 @@ new fit needs a node that changed or a batch that became runnable, and only thos
 """
 
 from bisect import insort
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Iterable, Sequence, Sized
 from itertools import islice
 
 from moorage.model.jobs import Needs
@@ -43,6 +43,10 @@ class Placer:
         self._changed: dict[Node, None] = {}
         self._roomy = Shortlists(lambda needs, node: node.has_room(needs))
         self._at_work: set[Node] = set()
+
+    def lanes(self) -> Iterable[Sequence[Batch]]:
+        """The batches that have jobs to give out, by their needs and then in order."""
+        return self._lanes.values()
 
     def node_changed(self, node: Node) -> None:
         self._changed[node] = None

@@ -46,9 +46,9 @@ class Daemon:
 
 
 class Fleet:
-    def __init__(self, folder, cwd, *flags, config=""):
+    def __init__(self, folder, cwd, *flags, config="", prefix=()):
         self.folder, self.port = folder, free_port()
-        self.cli = Moorage(folder / "coordinator", cwd, config or None)
+        self.cli = Moorage(folder / "coordinator", cwd, config or None, prefix)
         self.nodes = {}
         listen = "--listen", f"127.0.0.1:{self.port}", "--api-port", 0, "--no-announce"
         self.coordinator = Daemon(self.cli, "coordinator", *listen, *flags)

@@ -163,6 +163,7 @@ def mark_restored(db: Db, time: float, user: str) -> int:
         db.execute("DELETE FROM sqlite_sequence WHERE name = 'results'")
         db.execute("INSERT INTO sqlite_sequence VALUES ('results', ?)", (floor,))
         db.execute("DELETE FROM join_codes")  # They may have been used since.
+        db.execute("UPDATE allocations SET code = NULL")
         users.mark_restored(db, time)
         ledger.note(db, time, "record.restored", user)
         why = Outcome(

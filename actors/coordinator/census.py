@@ -23,6 +23,7 @@ class NodeRow(TypedDict):
     detail: str
     """Why it takes none, though it is online."""
     benched: bool
+    pool: str
     os: str
     arch: str
     version: str
@@ -72,6 +73,7 @@ def row_of(node: Node, running: int, last_seen: float | None) -> NodeRow:
         "taking_work": not node.closed,
         "detail": node.closed if state == "online" else "",
         "benched": bool(node.benched),
+        "pool": node.pool,
         "os": offer.os,
         "arch": offer.arch,
         "version": offer.version,
@@ -118,7 +120,7 @@ def capacity(nodes: Iterable[Node]) -> Capacity:
 
 
 def _is_troubled(node: Node) -> bool:
-    if node.revoked:
+    if node.revoked or (node.pool and not node.online):  # Its pool sees to that.
         return False
     controls = node.offer.measurement.controls
     for name in ALWAYS_REQUIRED:

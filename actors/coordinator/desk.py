@@ -43,7 +43,7 @@ from moorage.model.messages import (
     Started,
     ToNode,
 )
-from moorage.model.placement import UNEXAMINED, Batch, Node, misfit, mismatch
+from moorage.model.placement import UNEXAMINED, Batch, Node, misfit, mismatch, timed
 from moorage.runtime import codec
 from moorage.runtime.blobs import BlobStore
 
@@ -101,12 +101,14 @@ class Desk(Generic[C]):
         self.blobs = terms.blobs
         self.has_modules = db.execute("SELECT 1 FROM modules").fetchone() is not None
         """Until it has, nothing is loaded or done for them."""
+        self.has_pools = db.execute("SELECT 1 FROM pools").fetchone() is not None
+        """Likewise."""
         self._terms = terms
         self._turn: Turn[C] = Turn()
         self._unsettled: set[int] = set()
         self._cancelled: dict[tuple[str, str], int] = {}
         for node in members.known(db):
-            self.fleet.load_node(node, clock.monotonic)
+            self.fleet.load_node(self._with_its_time(node), clock.monotonic)
         for (number,) in db.execute("SELECT number FROM batches WHERE state = 'active'").fetchall():
             self._load(number)
         for row in db.execute("SELECT * FROM leases JOIN jobs USING (batch, position)").fetchall():
@@ -172,6 +174,7 @@ class Desk(Generic[C]):
             self.channels[name] = channel
             mode = members.greet(self.db, name, channel.key, hello)
             self.fleet.nodes.setdefault(name, Node(name, hello.instance, hello.offer, mode)).revoked = False
+            self._with_its_time(self.fleet.nodes[name])
             self.fleet.node_up(name, hello)
             for (session,) in self.db.execute("SELECT session FROM discards WHERE node = ?", (name,)):
                 self.fleet.outbox.append((name, Discard(session)))
@@ -182,6 +185,11 @@ class Desk(Generic[C]):
                 "node.online", name, version=hello.offer.version, confinement=found.tier, controls=levels
             )
             self._review_doctors(name)
+
+    def _with_its_time(self, node: Node) -> Node:
+        if self.has_pools and (term := members.term(self.db, node.name)):
+            node.pool, node.seconds_left = term[0], term[1] - self.clock.wall
+        return node
 
     def node_down(self, channel: C) -> None:
         if self.channels.get(channel.node) is channel:
@@ -323,6 +331,16 @@ class Desk(Generic[C]):
             self._hang_up(name, Refused(members.REVOKED, final=True))
             self._review_doctors(name)
 
+    def dismiss(self, name: str, why: str) -> None:
+        """A pool's node goes for good, and nothing is kept of it."""
+        if name in self.fleet.nodes:
+            self.fleet.nodes[name].revoked = True
+            self.fleet.node_gone(name, f"the node {name} left, as {why}")
+            self._hang_up(name, Refused(why, final=True))
+            self._review_doctors(name)
+            self.fleet.forget(name)
+        members.forget(self.db, name)
+
     def measure_guests(self) -> list[str]:
         """Ask the nodes that have a kind of guest unmeasured, and name them. Their offers change later."""
         asked = [
@@ -344,9 +362,14 @@ class Desk(Generic[C]):
 
     def obstacle(self, spec: Spec, *, refusing: bool = True) -> str:
         """Why no node can run it for now. Where none ever could, that is raised, if it is `refusing`."""
+        spec = timed(spec) if self.has_pools else spec
         if any(not node.closed for node in self.fleet.able(spec.needs)):
             return ""
         reasons: list[str] = []
+        if self.has_pools and not self.fleet.closed:
+            from moorage.actors.coordinator.pools import views
+
+            reasons = views.obstacles(self.db, spec.needs, self.clock.wall)
         for node in self.fleet.nodes.values():
             unfit = mismatch(spec.needs, node)
             if unfit == UNEXAMINED and self.fleet.closed and not node.closed:  # That takes a moment.
@@ -391,6 +414,7 @@ class Desk(Generic[C]):
         row = batch_row(self.db, number)
         self._touch(number, row["id"])
         spec = codec.loads(row["spec"], Spec)
+        spec = timed(spec) if self.has_pools else spec
         if (batch := self.fleet.batches.get(number)) is None:
             if row["state"] != "active":
                 return

@@ -9,8 +9,11 @@ import secrets
 import time
 from functools import partial
 
+import trio
+
 from moorage.actors.coordinator.record import ledger, members
 from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.signins import hash_secret
 from moorage.actors.coordinator.record.writer import Record, StorageError
 from moorage.model.errors import MoorageError
 from moorage.model.messages import EnrolReply, EnrolRequest, Greeting, Issued, Join, Refused, Renew
@@ -23,6 +26,9 @@ from moorage.runtime.mailbox import ActorDownError
 
 log = logging.getLogger(__name__)
 
+JOIN_TRIES = 20
+JOIN_PAUSE_SECONDS = 0.25
+
 _REQUESTS: Codec[EnrolRequest] = Codec(EnrolRequest)
 _REPLIES: Codec[EnrolReply] = Codec(EnrolReply)
 
@@ -34,7 +40,8 @@ async def attend_enrolment(connection: Connection, authority: Authority, record:
     try:
         if isinstance(request, Join):
             public = identity.plain_public_pem(request.public_key)
-            name = await record.write(partial(_join, request, identity.key_hash(public)))
+            if not (name := await _join_patiently(record, request, identity.key_hash(public))):
+                return await link.send(Refused("Slurm has yet to confirm that this allocation runs"))
         else:
             name, public = _prove(request, challenge, authority)
             await record.write(partial(_renew, name, identity.key_hash(public)))
@@ -44,11 +51,26 @@ async def attend_enrolment(connection: Connection, authority: Authority, record:
         log.warning("refused to enrol %s: %s", connection.address, error)
         await link.send(Refused(str(error), final=True))
     else:
-        await link.send(Issued(name, authority.issue(name, "client", public)))
+        await link.send(Issued(name.removeprefix(members.POOL), authority.issue(name, "client", public)))
 
 
-def _join(request: Join, key: str, db: Db) -> str:
-    return members.join(db, time.time(), request.secret, key, request.name, insist=request.insist)
+async def _join_patiently(record: Record, request: Join, key: str) -> str:
+    """A pool's node most often arrives a moment before Slurm's word that its job runs."""
+    for _ in range(JOIN_TRIES):
+        if name := await record.write(partial(_join, request, key, time.time())):
+            break
+        await trio.sleep(JOIN_PAUSE_SECONDS)
+    return name
+
+
+def _join(request: Join, key: str, now: float, db: Db) -> str:
+    """The name for its certificate, or nothing if it is to ask again."""
+    query = "SELECT number FROM allocations WHERE code = ?"
+    if allocation := db.execute(query, (hash_secret(request.secret),)).fetchone():
+        from moorage.actors.coordinator.record import pools
+
+        return pools.join(db, now, allocation[0], key)
+    return members.join(db, now, request.secret, key, request.name, insist=request.insist)
 
 
 def _prove(request: Renew, challenge: str, authority: Authority) -> tuple[str, bytes]:

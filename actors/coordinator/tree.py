@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import trio
 from attrs import frozen
 
-from moorage.actors.coordinator import archive, backups, streams
+from moorage.actors.coordinator import archive, backups, pools, streams
 from moorage.actors.coordinator.announcer import Announcer
 from moorage.actors.coordinator.auditor import Auditor
 from moorage.actors.coordinator.bulletin import Bulletin
@@ -143,6 +143,7 @@ class Coordinator:
             Child("collector", self.collector.run),
             Child("chores", self._chores.run),
             Child("streams", self._run_streams),
+            *([] if self.exposure.private else [Child("pools", self._run_pools)]),
             Child("historian", self.historian.run),
             Child("auditor", self.auditor.run),
             *([Child("webhook", self.webhook.run)] if self.webhook else []),
@@ -177,6 +178,16 @@ class Coordinator:
 
         await conduct(self)
 
+    async def _run_pools(self, me: Actor) -> None:
+        """Nor of pools."""
+        me.ready()
+        with self.bulletin.watch(pools.NEWS) as news:
+            if not await self.record.read(lambda db: db.execute("SELECT 1 FROM pools").fetchone()):
+                await news.wait()
+        from moorage.actors.coordinator.pools.allocator import Allocator
+
+        await Allocator(self).run()
+
     async def _run_gateway(self, me: Actor) -> None:
         http = partial(attend_http, self.record, self.authority.certificate, self.exposure.remote_api_port)
         with trio.socket.from_stdlib_socket(self._listener.dup()) as listening:
@@ -192,6 +203,8 @@ class Coordinator:
             raise LinkError(f"{connection.address} showed no certificate")
         name = peer.name.removeprefix(_LOCAL_PREFIX)
         key = peer.key_hash if name == peer.name else members.LOCAL
+        if name.startswith(members.POOL):
+            name, key = name.removeprefix(members.POOL), members.POOL + key
         if connection.path == CONTROL_PATH:
             me.name = f"peer {name}"
             line = Line(name, key)

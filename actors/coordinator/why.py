@@ -1,5 +1,6 @@
 """`moorage why`: a waiting job is explained by the scheduler's own rules, a failed one by its result."""
 
+import time
 from collections import defaultdict
 from contextlib import suppress
 from itertools import islice
@@ -12,7 +13,7 @@ from moorage.actors.coordinator.record.schema import Db
 from moorage.model.diagnosis import cause, guess
 from moorage.model.fleet import Fleet
 from moorage.model.jobs import Final, Log, Outcome, Spec, job_id
-from moorage.model.placement import hindrance
+from moorage.model.placement import Batch, hindrance
 from moorage.runtime import codec
 from moorage.runtime.blobs import BlobStore
 
@@ -38,6 +39,8 @@ class Waiting(TypedDict):
     left_out: dict[str, str]
     queued: bool
     nodes: list[Hindrance]
+    pools: list[Hindrance]
+    """What each pool does about it, or why nothing."""
 
 
 class Failure(TypedDict):
@@ -83,7 +86,16 @@ def waiting(db: Db, fleet: Fleet | None, target: Target) -> Waiting:
         "left_out": views.left_out(db, target.batch["number"]),
         "queued": bool(queued and batch),
         "nodes": [{"name": node.name, "reason": hindrance(batch, node)} for node in nodes if batch],
+        "pools": _pools(db, batch) if queued and batch else [],
     }
+
+
+def _pools(db: Db, batch: Batch) -> list[Hindrance]:
+    if not db.execute("SELECT 1 FROM pools").fetchone():
+        return []
+    from moorage.actors.coordinator.pools.views import outlooks
+
+    return [{"name": name, "reason": reason} for name, reason in outlooks(db, batch, time.time()).items()]
 
 
 Examples = dict[Cause, list[Failure]]

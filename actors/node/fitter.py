@@ -134,7 +134,7 @@ class Fitter:
             network=measurement.controls["net_allowlist"].level == "enforced",
             read=tuple(_real(path, offer.share_read + offer.share_write) for path in needs.read),
             write=tuple(_real(path, offer.share_write) for path in needs.write),
-            gpus=tuple(self._backend.gpus[index].id for index in attempt.gpus),
+            gpus=tuple(self._lending.lent(self._backend.gpus)[index].id for index in attempt.gpus),
         )
 
 

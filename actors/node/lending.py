@@ -14,6 +14,7 @@ from attrs import frozen
 from moorage import __version__
 from moorage.confinement.interface import Gpu
 from moorage.guests.drivers import glance
+from moorage.model.allotment import Allotment
 from moorage.model.controls import Measurement
 from moorage.model.guests import KINDS
 from moorage.model.messages import Offer
@@ -38,6 +39,13 @@ class Lending:
     """Hidden from every job, even within a share."""
     owners_tools: bool = False
     """Work comes from this machine's own user, and gets the tools of the shell that sent it."""
+    allotment: Allotment | None = None
+    """For a pool's node."""
+
+    def lent(self, gpus: Sequence[Gpu]) -> Sequence[Gpu]:
+        if self.allotment is None:
+            return gpus
+        return [gpu for place, gpu in enumerate(gpus) if {str(place), gpu.id} & set(self.allotment.gpus)]
 
     def offer(self, folder: Path, measurement: Measurement, gpus: Sequence[Gpu]) -> Offer:
         settings, arch = self.settings, usual("arch", platform.machine())
@@ -49,7 +57,7 @@ class Lending:
             settings.node_memory or psutil.virtual_memory().total,
             shutil.disk_usage(folder).free,
             measurement,
-            tuple(gpu.name for gpu in gpus),
+            tuple(gpu.name for gpu in self.lent(gpus)),
             dict(settings.node_labels),
             _spellings(settings.node_share_read),
             _spellings(settings.node_share_write),

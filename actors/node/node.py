@@ -26,6 +26,7 @@ from moorage.actors.seat.seat import Done, Seat
 from moorage.confinement.backend import open_backend
 from moorage.confinement.interface import Backend
 from moorage.confinement.probe import measure
+from moorage.model.allotment import doubt_seconds
 from moorage.model.backlog import Attempt, Backlog
 from moorage.model.guests import KINDS
 from moorage.model.jobs import Outcome
@@ -99,6 +100,11 @@ class Node:
         self._folder = folder
         self._ties = ties
         self._lending = lending
+
+    @property
+    def is_stranded(self) -> bool:
+        """It runs nothing, and has no link. Ask only once it has started."""
+        return not (self._jobs or self._link.connected)
 
     async def run(self, me: Actor) -> None:
         self._folder.mkdir(exist_ok=True)
@@ -222,7 +228,7 @@ class Node:
             outcome = self._blame(outcome)
         if seat is not None:
             self._seating.vacate(seat, now)
-        if job.pins:
+        if job.pins or (self._lending.allotment and doubt_seconds(outcome)):
             self._errands.start_soon(self._deliver, job, outcome)
         else:
             self._backlog.finish(job.attempt.id, outcome, now)
@@ -301,7 +307,10 @@ class Node:
     async def _deliver(self, job: JobRun, outcome: Outcome) -> None:
         """A result is reported only once the coordinator has the files that it names."""
         try:
-            await self._courier.push([key for key in dict.fromkeys(job.pins) if isinstance(key, str)])
+            if self._lending.allotment:
+                await trio.sleep(doubt_seconds(outcome))
+            if job.pins:
+                await self._courier.push([key for key in dict.fromkeys(job.pins) if isinstance(key, str)])
         except (RefusedError, BlobError, OSError, ActorDownError) as error:
             outcome = Outcome("node_fault", detail=f"the node could not deliver its output: {error}")
         finally:

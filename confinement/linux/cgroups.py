@@ -122,6 +122,8 @@ def is_beside_systemd() -> bool:
 
 def _ask_systemd(name: str) -> Path | None:
     """Have this process moved to a scope of its own, with controllers delegated to it."""
+    if "SLURM_JOB_ID" in os.environ:  # That would take it out of its allocation.
+        return None
     if not (os.path.isdir("/run/systemd/system") and is_beside_systemd()):
         return None
     if not (busctl := shutil.which("busctl")):

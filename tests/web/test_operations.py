@@ -32,6 +32,8 @@ from tests.web.described import Described
 NOT_WALKED = {"open_channel", "watch_desktop", "push_session"}
 NOT_WALKED |= {"desktop_screenshot", "read_recording", "remove_recording"}
 """Two are websockets, one needs a git server, and the rest a desktop. tests/sessions has them all."""
+NOT_WALKED |= {"show_pool", "add_pool", "pause_pool", "resume_pool", "remove_pool"}
+"""tests/pools has these."""
 
 
 @pytest.fixture(scope="module")

@@ -137,6 +137,10 @@ class BatchDetail(Stalled):
 def with_obstacle(db: Db, row: sqlite3.Row, census: Census, fleet: Fleet | None) -> Stalled:
     batch = fleet.batches.get(row["number"]) if fleet else None
     obstacle = census.obstacle(batch.spec.needs) if batch and batch.queued > 0 else ""
+    if obstacle and batch and db.execute("SELECT 1 FROM pools").fetchone():
+        from moorage.actors.coordinator.pools.views import will_serve
+
+        obstacle = "" if will_serve(db, batch, time.time()) else obstacle
     return {**listings.progress(db, row, time.time()), "obstacle": obstacle}
 
 

@@ -7,6 +7,7 @@ import trio
 
 from moorage.actors.coordinator import backups, historian
 from moorage.actors.coordinator.census import Capacity, NodeState
+from moorage.actors.coordinator.pools import views as pools
 from moorage.actors.coordinator.record import listings, views
 from moorage.actors.coordinator.record.schema import Db
 from moorage.web.api.batches import Stalled, with_obstacle
@@ -38,6 +39,7 @@ class Overview(TypedDict):
     """How many nodes are offline, benched, unconfined or wrong about the time."""
     nodes: list[BusyNode]
     """The troubled first, then those that take no work, then the busy."""
+    pools: list[pools.PoolRow]
     batches: list[Stalled]
     """The oldest unfinished ones."""
     recent: list[views.Summary]
@@ -79,6 +81,7 @@ async def overview() -> Overview:
                 "capacity": census.capacity,
                 "troubled": len(census.troubled),
                 "nodes": node_rows(census.notable(NODES), db),
+                "pools": pools.listing(db, time.time()),
                 "batches": [with_obstacle(db, row, census, fleet) for row in unfinished],
                 "recent": listings.lately_finished(db, FINISHED_BATCHES),
                 "failure": failure,

@@ -23,6 +23,7 @@ MODULES = (
     "modules",
     "monitoring",
     "overview",
+    "pools",
     "refusals",
     "sessions",
     "terminals",

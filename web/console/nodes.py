@@ -1,4 +1,4 @@
-"""The nodes with their measured controls, one node, orders to it, and adding one."""
+"""The nodes with their measured controls, one node, orders to it, adding one, and the pools."""
 
 import time
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from moorage.model.controls import CONTROLS
 from moorage.model.errors import UsageError
 from moorage.model.hosts import hosting_in_words
 from moorage.model.messages import Mode
-from moorage.web.api import fleet
+from moorage.web.api import fleet, pools
 from moorage.web.api.operations import needs, query_of
 from moorage.web.api.overview import overview
 from moorage.web.console.render import page, see_other
@@ -67,6 +67,7 @@ async def listing() -> Response:
         "nodes.html",
         found=found,
         asked=asked,
+        pools=(await pools.list_pools())["pools"],
         rows=[(node, row, trouble(node)) for node, row in zip(found["nodes"], rows, strict=True)],
         profiles=profiles,
         findings=dict.fromkeys(finding for profile in profiles for finding in profile),
@@ -102,6 +103,20 @@ async def order(name: str) -> Response:
 async def revoke(name: str) -> Response:
     await fleet.revoke_node(name)
     return see_other(f"/nodes/{name}", f"the node {name} is out of the fleet")
+
+
+@routes.post("/pools/<name>/pause")
+@needs("operator")
+async def pause_pool(name: str) -> Response:
+    await pools.pause_pool(name)
+    return see_other("/nodes", f"the pool {name} submits no more allocations")
+
+
+@routes.post("/pools/<name>/resume")
+@needs("operator")
+async def resume_pool(name: str) -> Response:
+    await pools.resume_pool(name)
+    return see_other("/nodes", f"the pool {name} submits again when work waits")
 
 
 @routes.get("/add-node")

@@ -51,7 +51,12 @@ def _of_fleet(fleet: Overview) -> Iterator[Concern]:
     if fleet["failure"]:
         step = "See to the coordinator's disk and read its log. Work goes on by itself once it can write."
         yield Concern("bad", "The coordinator cannot keep its record", fleet["failure"], step)
-    if not states["online"]:
+    for pool in fleet["pools"]:
+        if pool["failing"]:
+            yield Concern(
+                "warn", f"The pool {pool['name']} is failing", pool["detail"], "See it", "/nodes#pools"
+            )
+    if not (states["online"] or any(pool["state"] == "active" for pool in fleet["pools"])):
         tone: Literal["warn", "bad"] = "bad" if queued else "warn"
         waits = f", and {count(queued, 'job waits', 'jobs wait')}" if queued else ""
         if sum(states.values()) == states["revoked"]:
@@ -67,7 +72,7 @@ def _of_fleet(fleet: Overview) -> Iterator[Concern]:
 def trouble(node: NodeRow) -> Concern | None:
     name, address = node["name"], f"/nodes/{node['name']}"
     levels = {name: control["level"] for name, control in node["controls"].items()}
-    if node["state"] == "revoked":
+    if node["state"] == "revoked" or (node["pool"] and node["state"] == "offline"):
         return None
     if node["state"] == "offline":
         reason = "its connection to the coordinator has ended"
@@ -106,7 +111,7 @@ def _of_batches(fleet: Overview) -> Iterator[Concern]:
     found = []
     for batch in fleet["batches"]:
         name, address = batch["id"], f"/batches/{batch['id']}"
-        if batch["obstacle"] and fleet["states"]["online"]:
+        if batch["obstacle"] and (fleet["states"]["online"] or fleet["pools"]):
             found.append(
                 Concern("warn", f"No node can run {name}", _said_once(batch["obstacle"]), "See why", address)
             )

@@ -2,7 +2,7 @@
 
 The CA vouches for a node's name; this table only says which key holds the name now, and which were
 revoked. A certified node that it does not list is admitted, as one that joined after the backup that this
-record was restored from.
+record was restored from. A pool's node is not: its row goes when it leaves.
 """
 
 import json
@@ -20,6 +20,9 @@ from moorage.runtime import codec
 
 LOCAL = "local"
 """In place of a key, for the node in the coordinator's own process."""
+POOL = "pool:"
+"""Starts the name in the certificate of a pool's node, and its key here."""
+DEPARTED = "this node's allocation is over"
 REVOKED = "this node was revoked; to bring it back, join with a new code"
 CODES_KEPT_SECONDS = 30 * 86400
 """Past its end, so that a late user hears that it expired."""
@@ -50,7 +53,9 @@ def known(db: Db) -> list[Node]:
 
 def objection(db: Db, name: str, key: str) -> str:
     """Why the holder of this certificate may not take part, or nothing."""
-    if (row := _row(db, name)) is None or (row["key"] == key and not row["revoked"]):
+    if (row := _row(db, name)) is None:
+        return DEPARTED if key.startswith(POOL) else ""
+    if row["key"] == key and not row["revoked"]:
         return ""
     if key == LOCAL:
         return "" if row["revoked"] else f"another node is named {name}; set node.name in config.toml"
@@ -93,9 +98,23 @@ def hung_up(db: Db, time: float, name: str) -> None:
 
 def lose(db: Db, time: float, name: str) -> None:
     """Each start of the coordinator waits for absent nodes anew, but a node is lost only once."""
-    statement = "UPDATE nodes SET lost = ? WHERE name = ? AND lost IS NULL AND NOT (stopped OR revoked)"
+    statement = f"""UPDATE nodes SET lost = ?
+        WHERE name = ? AND lost IS NULL AND NOT (stopped OR revoked OR key LIKE '{POOL}%')"""
     if db.execute(statement, (time, name)).rowcount:
         ledger.note(db, time, "node.lost", ledger.COORDINATOR, node=name)
+
+
+def term(db: Db, name: str) -> tuple[str, float] | None:
+    """For a pool's node: the pool, and when it must leave."""
+    query = """SELECT name, json_extract(body, '$.closes') FROM allocations
+        JOIN pools ON pools.number = pool WHERE node = ? AND NOT ended"""
+    row = db.execute(query, (name,)).fetchone()
+    return (row[0], row[1]) if row else None
+
+
+def forget(db: Db, name: str) -> None:
+    db.execute("DELETE FROM nodes WHERE name = ?", (name,))
+    db.execute("UPDATE module_versions SET node = NULL WHERE state = 'trial' AND node = ?", (name,))
 
 
 def last_seen(db: Db, names: list[str]) -> dict[str, float | None]:

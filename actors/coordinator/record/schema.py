@@ -470,6 +470,24 @@ MIGRATIONS = [
         PRIMARY KEY (task, seq)
     );
     """,
+    """
+    CREATE TABLE pools (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        name TEXT NOT NULL,
+        removed INTEGER NOT NULL DEFAULT 0, -- it stays until its allocations have ended
+        definition TEXT NOT NULL,
+        standing TEXT NOT NULL
+    );
+    CREATE TABLE allocations (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        pool INTEGER NOT NULL,
+        code TEXT UNIQUE,           -- the hash of its join code
+        node TEXT,                  -- while that is a member
+        ended INTEGER NOT NULL DEFAULT 0,
+        body TEXT NOT NULL
+    );
+    CREATE INDEX allocations_by_node ON allocations (node) WHERE node IS NOT NULL;
+    """,
 ]
 
 

@@ -67,6 +67,8 @@ RIGHTS = {
         /api/v1/nodes/<name> GET
         /api/v1/openapi.json GET
         /api/v1/overview GET
+        /api/v1/pools GET
+        /api/v1/pools/<name> GET
         /api/v1/sessions GET
         /api/v1/sessions/<target> GET
         /api/v1/sessions/<target>/changes GET
@@ -159,6 +161,8 @@ RIGHTS = {
         /api/v1/modules/<name>/versions/<version>/promote POST
         /api/v1/modules/<name>/versions/<version>/rollback POST
         /api/v1/nodes/<name>/order POST
+        /api/v1/pools/<name>/pause POST
+        /api/v1/pools/<name>/resume POST
         /api/v1/secrets GET
         /api/v1/secrets/<name> POST
         /api/v1/secrets/<name>/remove POST
@@ -200,6 +204,8 @@ RIGHTS = {
         /modules/<name>/versions/<version>/promote POST
         /modules/<name>/versions/<version>/rollback POST
         /nodes/<name>/order POST
+        /pools/<name>/pause POST
+        /pools/<name>/resume POST
         /sessions/<target>/amend POST
         /sessions/<target>/forks POST
         /sessions/<target>/recordings/<number>/remove POST
@@ -237,6 +243,8 @@ RIGHTS = {
         /api/v1/join-codes/<code_id> GET
         /api/v1/modules/<name>/versions/<version>/approve POST
         /api/v1/nodes/<name>/revoke POST
+        /api/v1/pools POST
+        /api/v1/pools/<name>/remove POST
         /api/v1/settings GET
         /api/v1/users GET POST
         /api/v1/users/<name>/disable POST

@@ -1,0 +1,389 @@
+import pytest
+
+from moorage.actors.coordinator.pools import turns
+from moorage.actors.coordinator.record import pools
+from moorage.model import allocations, pool_demand
+from moorage.model.controls import Measurement
+from moorage.model.errors import MoorageError
+from moorage.model.jobs import Needs, Outcome
+from moorage.model.messages import Leaving, Stance, Started
+from tests.pools.quay import HOUR, Quay
+
+UNFIT = Outcome("unfit", detail="it --needs gcc, which the node lacks")
+
+
+@pytest.fixture
+def quay():
+    return Quay()
+
+
+def one_at_work(quay, jobs=1, **terms):
+    quay.add(cpus=1, max_nodes=1)
+    quay.submit("a", jobs, **terms)
+    quay.rounds()
+    assert quay.arrive(1) == ["a1"]
+    quay.say("big-1", Started((quay.attempts["a1"],)))
+
+
+# How many are submitted
+
+
+@pytest.mark.parametrize(
+    ("jobs", "needs", "terms", "expected"),
+    [
+        (4, Needs(), {}, 1),
+        (5, Needs(), {}, 2),
+        (3, Needs(3), {}, 3),
+        (4, Needs(memory_bytes=3 << 30), {}, 2),
+        (3, Needs(gpus=1), {}, 3),
+        (99, Needs(), {"max_running": 8}, 2),
+        (99, Needs(), {}, 6),
+        (1, Needs(on=("pool=big", "arch=riscv64")), {}, 1),
+        (1, Needs(5), {}, 0),
+        (1, Needs(gpus=2), {}, 0),
+        (1, Needs(on=("laptop",)), {}, 0),
+        (1, Needs(on=("pool=other",)), {}, 0),
+        (1, Needs(read=("/data",)), {}, 0),
+        (1, Needs(), {"timeout_seconds": 58 * 60}, 1),
+        (1, Needs(), {"timeout_seconds": 59 * 60}, 0),
+        (1, Needs(), {"at_most_once": True}, 0),
+        (1, Needs(), {"at_most_once": True, "timeout_seconds": 60}, 1),
+        (1, Needs(0), {"session": "s"}, 0),
+    ],
+)
+def test_as_many_are_submitted_as_the_waiting_work_would_use(quay, jobs, needs, terms, expected):
+    quay.submit("a", jobs, needs, **terms)
+    quay.add(cpus=4, memory_bytes=8 << 30, gpus=1, max_queued=6)
+    quay.rounds(9)
+    assert len(quay.slurm) == expected
+    assert ("it submits nothing for this" in quay.why("a")) == (not expected)
+
+
+def test_work_that_a_node_here_has_room_for_brings_none(quay):
+    quay.add(cpus=4)
+    quay.join("A", 2)
+    quay.submit("a", 2)
+    quay.rounds(4)
+    assert quay.slurm == {}
+
+
+def test_the_queue_is_filled_again_as_they_start_up_to_the_most_nodes(quay):
+    quay.add(cpus=1, max_queued=2, max_nodes=3)
+    quay.submit("a", 20)
+    quay.rounds(5)
+    assert len(quay.slurm) == 2 and "--max-queued 2 is reached" in quay.why("a")
+    quay.arrive(1)
+    quay.arrive(2)
+    quay.rounds(5)
+    assert len(quay.slurm) == 3 and "--max-nodes 3 is reached" in quay.why("a")
+
+
+def test_what_one_pool_cannot_queue_goes_to_the_next_and_nothing_twice(quay):
+    quay.add("first", cpus=2, max_queued=1)
+    quay.add("second", cpus=2, max_queued=5)
+    quay.submit("a", 6)
+    quay.rounds(20)
+    assert [order.pool.name for order in quay.orders.values()] == ["first", "second", "second"]
+    assert set(quay.slurm.values()) == {"PENDING"}
+
+
+def test_a_pool_of_unknown_size_sends_one_to_look_and_then_goes_by_it(quay):
+    quay.add(max_queued=9)
+    quay.submit("a", 6)
+    quay.submit("huge", 1, Needs(64))
+    quay.rounds(5)
+    assert len(quay.slurm) == 1
+    quay.arrive(1, cpus=2)
+    quay.rounds(9)
+    assert len(quay.slurm) == 3 and "it needs 64 CPUs, and the node has 2" in quay.why("huge")
+
+
+def test_the_latest_in_the_queue_is_withdrawn_when_its_work_has_been_gone_a_while(quay):
+    quay.add(cpus=1)
+    quay.submit("a")
+    quay.submit("b")
+    quay.rounds(3)
+    quay.cancel("a")
+    quay.rounds(allocations.WITHDRAW_SECONDS - 1)
+    assert quay.slurm == {1: "PENDING", 2: "PENDING"}
+    quay.rounds(3)
+    assert quay.slurm == {1: "PENDING", 2: "CANCELLED"} and not quay.show()["failing"]
+
+
+def test_a_round_looks_at_a_bounded_part_of_the_queue(quay, monkeypatch):
+    monkeypatch.setattr(pool_demand, "LOOKED_AT", 3)
+    quay.add(cpus=1, max_queued=9)
+    for name in "abcdef":
+        quay.submit(name)
+    quay.rounds(9)
+    assert len(quay.slurm) == 3
+
+
+def test_a_round_that_finds_nothing_new_writes_nothing(quay):
+    one_at_work(quay, 3)
+    quay.rounds()
+    before = quay.db.total_changes
+    quay.rounds(5)
+    assert quay.db.total_changes == before
+
+
+# What real nodes teach
+
+
+def test_a_batch_that_a_node_cannot_run_neither_keeps_it_nor_brings_another(quay):
+    one_at_work(quay)
+    for _ in range(5):  # The scheduler tries it there again each minute.
+        quay.finish("big-1", "a1", UNFIT)
+        quay.rounds(1)
+        quay.rounds(1, 60)
+    quay.finish("big-1", "a1", UNFIT)
+    quay.rounds(9, 10)
+    assert quay.slurm == {1: "CANCELLED"} and not quay.show()["failing"]
+    assert f"{UNFIT.detail}; a node of it found that" in quay.why("a")
+    quay.ask(lambda desk: turns.resume(desk, "ann", "big"))
+    quay.rounds()
+    assert len(quay.slurm) == 2
+
+
+def test_a_node_that_has_less_time_than_was_asked_for_corrects_the_pool(quay):
+    quay.add(cpus=1)
+    quay.submit("a", timeout_seconds=1800)
+    quay.rounds()
+    assert quay.arrive(1, seconds=1200) == []
+    quay.rounds(20, 30)
+    assert len(quay.slurm) == 1 and "which leaves after 19m" in quay.why("a")
+
+
+@pytest.mark.parametrize("trouble", ["unconfined", "holding back"])
+def test_nodes_that_take_no_work_pause_the_pool(quay, trouble):
+    quay.add(cpus=1, idle_seconds=5)
+    quay.submit("a")
+    for job in 1, 2, 3:
+        quay.rounds(3, 30)
+        if trouble == "unconfined":
+            quay.arrive(job, measurement=Measurement("none", {}, "Allow user namespaces."))
+        else:
+            quay.start(job)
+            quay.hello(job, name := quay.enrol(job), stance=Stance("hold", "memory is low"))
+            assert quay.hindrances("a") == [{"name": name, "reason": "memory is low"}]
+        quay.rounds(5, 10)
+    assert quay.show()["state"] == "paused" and len(quay.slurm) == 3
+    assert ("Allow user namespaces" if trouble == "unconfined" else "memory is low") in quay.why("a")
+
+
+# Time
+
+
+def test_a_node_takes_no_job_that_would_outlast_it_and_makes_way_for_one_that_can(quay):
+    one_at_work(quay)
+    quay.rounds(1, HOUR / 2)
+    quay.finish("big-1", "a1")
+    assert quay.submit("long", timeout_seconds=HOUR / 2) == []
+    assert "its --timeout of 30m would outlast the node" in quay.hindrances("long")[0]["reason"]
+    assert quay.submit("short", timeout_seconds=HOUR / 4) == ["big-1: Assign short1"]
+    quay.finish("big-1", "short1")
+    quay.rounds(6, 10)
+    assert quay.arrive(2) == ["long1"]
+
+
+def test_at_the_end_a_late_job_runs_again_at_no_cost_and_one_that_had_all_the_time_fails(quay):
+    quay.add(cpus=2, max_nodes=1)
+    quay.submit("a")
+    quay.rounds()
+    quay.arrive(1, cpus=2)
+    quay.say("big-1", Started((quay.attempts["a1"],)))
+    quay.rounds(1, HOUR / 2)
+    quay.submit("b")
+    quay.say("big-1", Started((quay.attempts["b1"],)))
+    quay.rounds(1, HOUR / 2 - 62)
+    assert quay.jobs() == {"a1": "big-1", "b1": "big-1"}
+    quay.rounds(2)
+    assert quay.jobs() == {"a1": "failed", "b1": "queued"}
+    assert (quay.results(), quay.tallies()) == ([("big-1", "outlasted")], [(1, 0), (0, 0)])
+
+
+def test_an_end_that_passed_while_the_coordinator_was_down_fails_no_job(quay):
+    one_at_work(quay)
+    quay.now += 2 * HOUR
+    quay.restart()
+    quay.review()
+    assert quay.jobs() == {"a1": "queued"}
+
+
+def test_idleness_counts_from_the_last_job_however_short(quay):
+    one_at_work(quay)
+    quay.finish("big-1", "a1")
+    quay.rounds(3, 100)
+    quay.submit("b")
+    quay.finish("big-1", "b1")
+    quay.rounds(3, 100)
+    assert "big-1" in quay.desk.fleet.nodes
+    quay.rounds(1, 100)
+    assert quay.said == ["big-1: Refused"] and quay.slurm == {1: "RUNNING"}
+    quay.rounds(1, allocations.EXIT_SECONDS)
+    assert quay.slurm == {1: "CANCELLED"}
+
+
+# Joining and leaving
+
+
+def test_a_code_works_once_and_only_while_slurm_says_that_its_job_runs(quay):
+    quay.add(cpus=1)
+    quay.submit("a")
+    quay.rounds()
+    quay.rounds(1, 9 * HOUR)
+    assert quay.enrol(1) == ""
+    assert quay.review().look_seconds == allocations.SOONEST_LOOK_SECONDS
+    quay.start(1)
+    quay.now += allocations.FRESH_SECONDS + 1
+    assert quay.enrol(1) == ""
+    quay.look()
+    assert quay.enrol(1) == quay.enrol(1) == "big-1"
+    with pytest.raises(MoorageError, match="has been used"):
+        quay.enrol(1, "another key")
+
+
+@pytest.mark.parametrize("end", ["FAILED", None, "late"])
+def test_a_code_dies_with_its_allocation_or_after_ten_minutes_of_it(quay, end):
+    quay.add(cpus=1)
+    quay.submit("a")
+    quay.rounds()
+    quay.start(1)
+    quay.slurm[1] = "RUNNING" if end == "late" else end
+    quay.rounds(1, allocations.JOIN_SECONDS + 1 if end == "late" else 1)
+    with pytest.raises(MoorageError, match="does not know this join code"):
+        quay.enrol(1)
+    assert quay.slurm[1] != "RUNNING"
+
+
+@pytest.mark.parametrize("how", ["goodbye", "killed", "cut off", "revoked"])
+def test_a_node_that_left_is_gone_for_good_raises_no_alarm_and_its_job_runs_again(quay, how):
+    one_at_work(quay)
+    if how == "goodbye":
+        quay.say("big-1", Leaving())
+    elif how == "revoked":
+        quay.ask(lambda desk: desk.revoke("ann", "big-1"))
+    quay.drop("big-1")
+    quay.slurm[1] = "NODE_FAIL" if how == "killed" else "RUNNING"
+    quay.rounds(2, 61 if how == "cut off" else 1)
+    assert quay.jobs() == {"a1": "queued"} and quay.tallies() == [(0, how in ("killed", "cut off"))]
+    quay.restart()
+    assert quay.hello(1, "big-1") == ["big-1: Refused"]
+    assert quay.desk.fleet.nodes == {} and not quay.db.execute("SELECT * FROM nodes").fetchall()
+    assert "node.lost" not in quay.kinds()
+
+
+def test_a_pool_with_running_jobs_is_removed_only_by_force_and_leaves_nothing(quay):
+    one_at_work(quay)
+    with pytest.raises(MoorageError, match="jobs are running on big-1"):
+        quay.ask(lambda desk: turns.remove(desk, "ann", "big", force=False))
+    quay.ask(lambda desk: turns.remove(desk, "ann", "big", force=True))
+    quay.rounds(3, 30)
+    assert quay.jobs() == {"a1": "queued"} and quay.slurm == {1: "CANCELLED"}
+    assert not quay.db.execute("SELECT 1 FROM pools UNION SELECT 1 FROM allocations").fetchall()
+
+
+def test_ended_allocations_do_not_pile_up(quay, monkeypatch):
+    monkeypatch.setattr(pools, "HISTORY", 2)
+    quay.add(cpus=1)
+    quay.submit("a")
+    for job in range(1, 6):
+        quay.rounds()
+        quay.slurm[job] = "PREEMPTED"
+        quay.look()
+    assert [each["slurm_job"] for each in quay.show()["allocations"]] == ["5", "4"]
+
+
+# Failures
+
+
+def test_refusals_back_off_and_at_last_pause_the_pool(quay):
+    quay.add(cpus=1)
+    quay.submit("a", 5)
+    quay.refusal = 'sbatch said "Invalid account"'
+    quay.rounds(400, 10)
+    gaps = [later - earlier for earlier, later in zip(quay.tries, quay.tries[1:], strict=False)]
+    assert [gap - 10 for gap in gaps[1:]] == [20, 40, 80, 160, 320, 640, 900, 900]
+    assert quay.show()["state"] == "paused" and quay.kinds().count("pool.paused") == 1
+    assert "Invalid account" in quay.why("a") and "`moorage pool resume big`" in quay.why("a")
+
+
+def test_allocations_that_die_together_count_once_and_then_go_singly(quay):
+    quay.add(cpus=1, max_queued=4)
+    quay.submit("a", 9)
+    quay.rounds(5)
+    quay.slurm = dict.fromkeys(range(1, 5), "FAILED")
+    quay.rounds(30)
+    assert list(quay.slurm.values()) == ["FAILED"] * 4 + ["PENDING"]
+    assert "(FAILED) failed: it ended before its node joined; its last output: its last words" in quay.why(
+        "a"
+    )
+    quay.arrive(5)
+    quay.finish("big-5", "a1")
+    quay.rounds(6)
+    assert len(quay.slurm) == 9 and not quay.show()["failing"]
+
+
+def test_silence_from_slurm_ends_nothing_and_submits_nothing(quay):
+    quay.add(cpus=1)
+    quay.submit("a")
+    quay.rounds()
+    quay.silence = 'squeue said "Unable to contact slurm controller"'
+    quay.rounds(1)
+    quay.submit("b")
+    quay.rounds(5, HOUR)
+    assert [each["state"] for each in quay.show()["allocations"]] == ["queued"]
+    assert quay.silence in quay.why("b")
+    quay.silence = ""
+    quay.rounds(3)
+    assert quay.slurm == {1: "PENDING", 2: "PENDING"}
+
+
+def test_a_node_that_is_in_touch_is_kept_though_slurm_does_not_list_it(quay):
+    one_at_work(quay)
+    quay.slurm[1] = None
+    quay.rounds(3)
+    assert quay.jobs() == {"a1": "big-1"}
+
+
+@pytest.mark.parametrize("went_in", ["before", "a minute later", "never"])
+def test_a_crash_around_sbatch_neither_forgets_nor_doubles_a_job(quay, went_in):
+    quay.add(cpus=1)
+    quay.submit("a")
+    quay.rounds(1)
+    quay.now += 1
+    (order,) = quay.review().orders
+    quay.restart()
+    quay.rounds(6, 10 * (went_in != "before"))
+    assert quay.slurm == {}
+    if went_in != "never":
+        quay.sbatch(order)
+    quay.rounds(30, 10)
+    assert quay.slurm == {1: "PENDING"} and not quay.show()["failing"]
+    assert quay.arrive(1) == ["a1"]
+
+
+def test_a_job_that_went_in_though_sbatch_failed_is_cancelled(quay):
+    quay.add(cpus=1)
+    quay.submit("a")
+    quay.rounds(1)
+    quay.now += 1
+    (order,) = quay.review().orders
+    quay.ask(lambda desk: turns.submitted(desk, order.allocation.number, "", "Socket timed out"))
+    quay.sbatch(order)
+    quay.rounds(20)
+    assert quay.slurm == {1: "CANCELLED", 2: "PENDING"}
+
+
+def test_after_a_restart_a_node_keeps_its_job_and_its_time_and_is_not_replaced(quay):
+    quay.add(cpus=2)
+    quay.submit("a")
+    quay.rounds()
+    quay.arrive(1, cpus=2)
+    quay.now += HOUR / 2
+    quay.restart()
+    quay.submit("b")
+    quay.rounds(5)
+    quay.submit("long", timeout_seconds=HOUR / 2, priority=1)
+    assert quay.hello(1, "big-1", 2, (quay.attempts["a1"],)) == ["big-1: Order", "big-1: Assign b1"]
+    assert len(quay.slurm) == 1
