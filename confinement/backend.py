@@ -17,6 +17,10 @@ def open_backend(folder: Path, *, private: Sequence[Path] = ()) -> AbstractAsync
         from moorage.confinement.linux.backend import open_linux_backend
 
         return open_linux_backend(folder, private=private)
+    if sys.platform == "darwin":
+        from moorage.confinement.macos.backend import open_macos_backend
+
+        return open_macos_backend(folder, private=private)
     raise SandboxError(
         f"Moorage cannot confine jobs on {sys.platform}. Run the node on Linux, macOS or Windows, "
         "or in a Linux virtual machine on this one."

@@ -29,7 +29,7 @@ from attrs import field, frozen
 from moorage.model.controls import Measurement
 
 FILES_PATH = "/moorage/etc"
-"""The folder in which `Policy.files` appear."""
+"""The folder in which `Policy.files` appear, in a sandbox that has a root of its own."""
 LENT_PATH = "/moorage/lent"
 """The folder in which `Policy.lent` appear."""
 MAX_FILES_BYTES = 4 << 20
@@ -269,7 +269,7 @@ class Lodging(Protocol):
 
     @property
     def work_path(self) -> str:
-        """The workspace's `work` as seen inside. It is the same in every sandbox, on every node."""
+        """The workspace's `work` as seen inside. It is the same in every sandbox of this node."""
 
     @property
     def home_path(self) -> str:
@@ -277,7 +277,8 @@ class Lodging(Protocol):
 
     @property
     def memory_path(self) -> str:
-        """A private, writable folder of 16 MiB in memory, as seen inside. It goes with the sandbox."""
+        """A private, writable folder of 16 MiB, as seen inside. It goes with the sandbox. It is in memory
+        where the system lets an ordinary user have such a folder."""
 
     def spawn(self, command: Command) -> AbstractAsyncContextManager[Tenant]:
         """Run a command. Leaving while its first process runs hangs up on its process group, and kills the
@@ -290,7 +291,7 @@ class Lodging(Protocol):
     async def connect(self, port: int) -> trio.SocketStream:
         """Open TCP to a port on the sandbox's own loopback: 127.0.0.1, then ::1. The caller closes it.
 
-        Raises ConnectionRefusedError if nothing listens there, or another OSError.
+        Raises ConnectionRefusedError if nothing listens there, or another OSError, as where it has none.
         """
 
     def freeze(self, frozen: bool) -> None:
@@ -322,7 +323,7 @@ class Sandbox(Protocol):
 
     @property
     def files_path(self) -> str:
-        """Where `Policy.files` appear: FILES_PATH."""
+        """Where `Policy.files` appear. Only a sandbox with a root of its own has them at FILES_PATH."""
 
     def start(self, launch: Launch) -> AbstractAsyncContextManager[Process]:
         """Run one job; one at a time. Leaving kills it, and no later job sees anything that it left."""

@@ -31,6 +31,8 @@ from moorage.model.controls import Control, Measurement
 
 if sys.platform == "linux":
     from moorage.confinement.linux import probing
+elif sys.platform == "darwin":
+    from moorage.confinement.macos import probing
 else:  # No back end opens there, so nothing is measured.
     from moorage.confinement.posix import probing
 

@@ -39,6 +39,7 @@ def walk(top: str) -> Iterator[tuple[str, os.stat_result]]:
                 if error.errno == errno.ENAMETOOLONG:
                     continue
                 raise
+            _unlock(f"{top}/{prefix}{name}", status)
             yield prefix + name, status
             if stat.S_ISDIR(status.st_mode):
                 pending.append(f"{prefix}{name}/")
@@ -47,7 +48,7 @@ def walk(top: str) -> Iterator[tuple[str, os.stat_result]]:
 def remove(path: str) -> None:
     """Remove whatever is at `path`, if anything."""
     try:
-        status = os.lstat(path)
+        status = _unlock(path, os.lstat(path))
     except FileNotFoundError:
         return
     if stat.S_ISDIR(status.st_mode):
@@ -64,7 +65,7 @@ def empty(top: str, keep: Container[str] = ()) -> None:
         path, emptied = pending.pop()
         if emptied:
             os.rmdir(path)
-        elif not stat.S_ISDIR(os.lstat(path).st_mode):
+        elif not stat.S_ISDIR(_unlock(path, os.lstat(path)).st_mode):
             os.unlink(path)
         else:
             names = _entries(path)
@@ -105,8 +106,15 @@ def restore_folder(path: str, mode: int, time_ns: int) -> None:
     os.utime(path, ns=(time_ns, time_ns))
 
 
+def _unlock(path: str, status: os.stat_result) -> os.stat_result:
+    """On macOS a file's owner can give it a flag with which it cannot be changed or removed."""
+    if sys.platform == "darwin" and status.st_flags & (stat.UF_IMMUTABLE | stat.UF_APPEND):
+        os.lchflags(path, status.st_flags & ~(stat.UF_IMMUTABLE | stat.UF_APPEND))
+    return status
+
+
 def _entries(folder: str) -> list[str]:
-    mode = os.lstat(folder).st_mode
+    mode = _unlock(folder, os.lstat(folder)).st_mode
     if not stat.S_ISDIR(mode):
         raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), folder)
     if mode & 0o700 != 0o700:

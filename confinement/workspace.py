@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     """The fields of a Placement."""
     Found = tuple[str, str, str, int, int]
     """The fields of a Change."""
+    Clone = Callable[[str, str], bool] | None
+    """Makes a copy of a file that shares its blocks, and says whether it could."""
 
 _PIECE_BYTES = 1 << 20
 # The coarsest clock that a file system keeps.
@@ -41,7 +43,7 @@ def past_ns() -> int:
     return (int(time.time()) - _TICK_SECONDS) * 10**9
 
 
-def place(top: str, inputs: Iterable[Input], owner: Owner) -> list[str]:
+def place(top: str, inputs: Iterable[Input], owner: Owner, clone: Clone = None) -> list[str]:
     """Put inputs in place, over whatever is in their way. Return the paths made, parents included."""
     made: dict[str, None] = {}
     time_ns = past_ns()
@@ -56,7 +58,7 @@ def place(top: str, inputs: Iterable[Input], owner: Owner) -> list[str]:
             if depth < len(parts):
                 _make(f"{top}/{relative}", "folder", "", 0o755, time_ns, owner)
             else:
-                _make(f"{top}/{relative}", kind, source, mode, time_ns, owner)
+                _make(f"{top}/{relative}", kind, source, mode, time_ns, owner, clone)
             made[relative] = None
     return list(made)
 
@@ -90,9 +92,10 @@ def find_changes(top: str, given: Mapping[str, Mark], was_folder: Callable[[str]
 
 
 class CopiedWorkspace:
-    def __init__(self, top: str, owner: Owner) -> None:
+    def __init__(self, top: str, owner: Owner, clone: Clone = None) -> None:
         self._top = top
         self._owner = owner
+        self._clone = clone
         self._layers: dict[str, tuple[str, os.stat_result]] = {}
         self._copied: dict[str, Mark] = {}
         self._placed: dict[str, Mark] = {}
@@ -110,7 +113,7 @@ class CopiedWorkspace:
         self.reset()
 
     def place(self, inputs: Iterable[Input]) -> None:
-        self._placed = marks(self._top, place(self._top, inputs, self._owner))
+        self._placed = marks(self._top, place(self._top, inputs, self._owner, self._clone))
 
     def changes(self) -> Iterator[Found]:
         given = self._copied | self._placed
@@ -129,7 +132,8 @@ class CopiedWorkspace:
             kind = "folder" if stat.S_ISDIR(status.st_mode) else "file"
             if stat.S_ISLNK(status.st_mode):
                 kind, source = "link", os.readlink(source)
-            _make(f"{self._top}/{path}", kind, source, status.st_mode, status.st_mtime_ns, self._owner)
+            made = f"{self._top}/{path}"
+            _make(made, kind, source, status.st_mode, status.st_mtime_ns, self._owner, self._clone)
         touched = {*stale, *(path.rpartition("/")[0] for path in stale)} - {""}
         for path in touched:
             status = self._layers[path][1]
@@ -174,7 +178,9 @@ def _read_layer(layer: str) -> Iterator[tuple[str, os.stat_result]]:
                 yield prefix + name, status
 
 
-def _make(path: str, kind: str, source: str, mode: int, time_ns: int, owner: Owner) -> None:
+def _make(
+    path: str, kind: str, source: str, mode: int, time_ns: int, owner: Owner, clone: Clone = None
+) -> None:
     if kind == "folder" and not os.path.islink(path) and os.path.isdir(path):
         return
     trees.remove(path)
@@ -184,9 +190,10 @@ def _make(path: str, kind: str, source: str, mode: int, time_ns: int, owner: Own
         os.mkdir(path)
         os.chmod(path, mode & 0o777 | 0o700)
     else:
-        with open(source, "rb", buffering=0) as reader, open(path, "xb") as writer:
-            while piece := reader.read(_PIECE_BYTES):
-                writer.write(piece)
+        if not (clone and clone(source, path)):
+            with open(source, "rb", buffering=0) as reader, open(path, "xb") as writer:
+                while piece := reader.read(_PIECE_BYTES):
+                    writer.write(piece)
         os.chmod(path, mode & 0o777)
         os.utime(path, ns=(time_ns, time_ns))
     trees.give(path, owner)

@@ -18,10 +18,13 @@ SERVERS_PER_SESSION = 32
 SERVER_BYTES = 64 << 10
 NAME_CHARACTERS = 64
 ROUTE_PREFIX = "mcp-"
+WORK_PATH, HOME_PATH = "/moorage/work", "/moorage/home"
+"""How a stored server names the seat's folders. A seat with a root of its own has them there."""
 
 REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)\}", re.ASCII)
 
 _NAME = re.compile(rf"[A-Za-z0-9][\w-]{{0,{NAME_CHARACTERS - 1}}}", re.ASCII)
+_SEAT_PATH = re.compile(rf"(?<![\w./-])({WORK_PATH}|{HOME_PATH})(?![\w.-])")
 _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _CLIENTS_OWN = {
     *("accept", "accept-encoding", "connection", "content-length", "content-type", "expect", "host"),
@@ -155,6 +158,11 @@ def shown_url(url: str) -> str:
     """A query often holds a key."""
     place, mark, _ = url.partition("?")
     return place + (mark and "?…")
+
+
+def in_seat(word: str, work_path: str, home_path: str) -> str:
+    """With the seat's folders named as that seat has them."""
+    return _SEAT_PATH.sub(lambda found: work_path if found[0] == WORK_PATH else home_path, word)
 
 
 def route_name(server: str) -> str:

@@ -16,7 +16,15 @@ from attrs import define, field, frozen
 
 from moorage.model.errors import UsageError
 from moorage.model.logins import site_of, text_of
-from moorage.model.mcp import NAME_CHARACTERS, SERVERS_PER_USER, Server, checked, evident_net
+from moorage.model.mcp import (
+    HOME_PATH,
+    NAME_CHARACTERS,
+    SERVERS_PER_USER,
+    WORK_PATH,
+    Server,
+    checked,
+    evident_net,
+)
 from moorage.model.units import format_size
 
 FILE_BYTES = 64 << 20
@@ -24,10 +32,9 @@ FILE_BYTES = 64 << 20
 COMMENTED_CHARACTERS = 256 << 10
 """JSON with comments is read a hundred times more slowly."""
 
-_WORK, _HOME = "/moorage/work", "/moorage/home"
 _IN_SEAT = {
-    **dict.fromkeys(("workspaceFolder", "workspaceRoot", "cwd", "PWD", "CLAUDE_PROJECT_DIR"), _WORK),
-    **dict.fromkeys(("userHome", "HOME", "USERPROFILE"), _HOME),
+    **dict.fromkeys(("workspaceFolder", "workspaceRoot", "cwd", "PWD", "CLAUDE_PROJECT_DIR"), WORK_PATH),
+    **dict.fromkeys(("userHome", "HOME", "USERPROFILE"), HOME_PATH),
     **dict.fromkeys(("pathSeparator", "/"), "/"),
 }
 _BRACED = r"\$\{(?:(?P<kind>\w+):(?!-))?(?P<name>[^}:]+)(?::-(?P<default>[^}]*))?\}"
@@ -238,7 +245,7 @@ class _Reader:
             )
         if command == "moorage":
             raise UsageError("it is Moorage itself, which a seat cannot reach")
-        if self._expand(_text(entry.get("cwd") or ".", "cwd")) not in (".", _WORK):
+        if self._expand(_text(entry.get("cwd") or ".", "cwd")) not in (".", WORK_PATH):
             self.notes.append("it starts in the session's work folder, and not in its cwd")
         if any(re.match(r"/(?!moorage/|bin/|usr/bin/)|~/|[A-Za-z]:[\\/]", word) for word in words):
             self.notes.append("it names a path of this machine, which a seat may not have")

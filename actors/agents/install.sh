@@ -36,16 +36,18 @@ bring_node() {
     case $(uname -s)-$(uname -m) in
     Linux-x86_64) platform=linux-x64 ;;
     Linux-aarch64) platform=linux-arm64 ;;
+    Darwin-arm64) platform=darwin-arm64 ;;
     Linux-ppc64le | Linux-s390x) platform=linux-$(uname -m) ;;
     *) fail "Node.js has no build for $(uname -sm); install Node.js 22 and npm on the node" ;;
     esac
-    scratch=$(mktemp -d)
+    scratch=$(mktemp -d "${TMPDIR:-/tmp}/tmp.XXXXXX")
     download "$1/latest-v22.x/SHASUMS256.txt" "$scratch/sums"
     line=$(grep -E -m 1 "^[0-9a-f]{64}  node-v22[0-9.]+-$platform\.tar\.gz\$" "$scratch/sums") ||
         fail "$1 lists no Node.js 22 for $platform; name another mirror with --node-mirror"
     archive=${line##* }
     download "$1/latest-v22.x/$archive" "$scratch/$archive"
-    (cd "$scratch" && echo "$line" | sha256sum -c - >/dev/null 2>&1) ||
+    has sha256sum && checker=sha256sum || checker='shasum -a 256'
+    (cd "$scratch" && echo "$line" | $checker -c - >/dev/null 2>&1) ||
         fail "$archive from $1 does not match its checksum; try again, or name another --node-mirror"
     mkdir node
     tar -xzf "$scratch/$archive" -C node --strip-components 1 --no-same-owner --exclude '*/include/node'

@@ -8,6 +8,7 @@ holds the seat's variables and the server's, and then becomes the server.
 import shlex
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 import trio
 from attrs import evolve
@@ -18,7 +19,7 @@ from moorage.actors.seat.proxy import Proxy
 from moorage.confinement.interface import Command, Exit, Lodging
 from moorage.model.agents import McpServer
 from moorage.model.credentials import Route
-from moorage.model.mcp import route_name
+from moorage.model.mcp import in_seat, route_name
 from moorage.model.transcript import Entry, Notice
 
 _NO_COMMAND = 90
@@ -56,6 +57,9 @@ async def seat_servers(
 
 async def _write_launcher(lodging: Lodging, server: McpServer, path: str) -> bool:
     """Returns whether the seat has its command."""
+    here = partial(in_seat, work_path=lodging.work_path, home_path=lodging.home_path)
+    env = {name: here(value) for name, value in server.env.items()}
+    server = evolve(server, command=here(server.command), args=tuple(map(here, server.args)), env=env)
     lines = [
         f"cd {shlex.quote(lodging.work_path)}",
         *(f"export {name}={shlex.quote(value)}" for name, value in server.env.items()),

@@ -16,7 +16,9 @@ from moorage.confinement import trees
 from moorage.confinement.interface import FILES_PATH, LENT_PATH, Gpu, GrantError, Policy, SandboxError, Tools
 from moorage.confinement.linux import advice, cgroups, gpus, prefixes, reach, sweep, syscalls, wire
 from moorage.confinement.linux.sandbox import LinuxSandbox, open_seat
-from moorage.confinement.linux.workspaces import Workspaces
+from moorage.confinement.posix import places
+from moorage.confinement.posix.grants import check_files
+from moorage.confinement.posix.workspaces import Workspaces
 from moorage.confinement.tools import SYSTEM_PATH
 from moorage.model.controls import CONTROLS, Control, Measurement
 from moorage.runtime.actor import tidy_in_thread
@@ -55,7 +57,7 @@ async def open_linux_backend(
 class LinuxBackend:
     def __init__(self, folder: Path, private: Sequence[Path], without: frozenset[str], machine: Path) -> None:
         self._folder = self._seats = folder
-        self.name = sweep.name_for(folder)
+        self.name = places.name_for(folder)
         self._workspaces = Workspaces(folder.with_name(f"{folder.name}-workspaces"))
         hidden = (*private, folder, self._workspaces.folder, *_home_in_system())
         self._private = tuple(os.path.realpath(path) for path in hidden)
@@ -144,7 +146,7 @@ class LinuxBackend:
 
     @property
     def prefixes(self) -> Path:
-        return prefixes.make(self._prefixes, self.owner)
+        return places.make_prefixes(self._prefixes, self.owner)
 
     @property
     def workspaces(self) -> Path:
@@ -208,14 +210,14 @@ class LinuxBackend:
         return None
 
     def _make_shared_folder(self) -> Path:
-        for shared in sweep.SHARED_FOLDERS:
+        for shared in places.SHARED_FOLDERS:
             with suppress(OSError):
                 path = Path(tempfile.mkdtemp(prefix=f"{self.name}-", dir=shared)).resolve()
                 if self.owner:
                     os.chown(path, -1, self.owner[1])
                     path.chmod(0o710)
                 return path
-        raise SandboxError(f"None of {', '.join(sweep.SHARED_FOLDERS)} can be written to.")
+        raise SandboxError(f"None of {', '.join(places.SHARED_FOLDERS)} can be written to.")
 
     def _check(self, policy: Policy) -> None:
         namespaces = self._tier == "namespaces"
@@ -228,7 +230,7 @@ class LinuxBackend:
         if policy.files:
             if not namespaces:
                 raise self._lacking_namespaces("Files cannot be given to a sandbox")
-            reach.check_files(policy.files)
+            check_files(policy.files)
         if unknown := set(policy.gpus) - {gpu.id for gpu in self.gpus}:
             raise GrantError(f"This node has no GPU {', '.join(sorted(unknown))}.")
         if policy.prefix and (policy.prefix.parent != self._prefixes or policy.prefix.name == ".."):

@@ -10,6 +10,15 @@ import time
 from moorage.confinement.linux import freezer, processes, wire
 from moorage.confinement.linux.cells import CannotExecute
 from moorage.confinement.linux.watch import Sample
+from moorage.confinement.posix.limits import (
+    FASTEST_BYTES_PER_SECOND,
+    LONGEST_WATCH_SECONDS,
+    SHORTEST_WATCH_SECONDS,
+    over_memory,
+    pause_for,
+    size_text,
+)
+from moorage.confinement.posix.programs import explain_refusal, find_program, is_binary
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,28 +27,9 @@ if TYPE_CHECKING:
     from moorage.confinement.linux.cells import LandlockCell, NamespaceCell
     from moorage.confinement.linux.leaf import Leaf
 
-_SHORTEST_WATCH_SECONDS = 0.005
-_LONGEST_WATCH_SECONDS = 0.25
-# The next look comes before a job that takes memory or disk this fast could reach its limit.
-_FASTEST_BYTES_PER_SECOND = 4 << 30
-# The watch rests this many times as long as it looked, so that a job with many processes cannot make it spin.
-_REST_RATIO = 4
 # The kernel's count of resident pages is approximate.
 _RESIDENT_SLACK_BYTES = 1 << 20
 _PAGE_BYTES = resource.getpagesize()
-
-
-def pause_for(headroom_bytes: int, took_seconds: float) -> float:
-    pause = min(headroom_bytes / _FASTEST_BYTES_PER_SECOND, _LONGEST_WATCH_SECONDS)
-    return max(pause, _SHORTEST_WATCH_SECONDS, took_seconds * _REST_RATIO)
-
-
-def size_text(count: int) -> str:
-    return f"{count / (1 << 30):.4g} GiB" if count >= 1 << 30 else f"{count / (1 << 20):.4g} MiB"
-
-
-def over_memory(limit_bytes: int) -> str:
-    return f"it used more than its limit of {size_text(limit_bytes)} of memory"
 
 
 class Job:
@@ -89,7 +79,7 @@ class Job:
         self.running = True
         if self._leaf:
             self._leaf.after_start()
-        self._plan_look(self._started, 2 * _SHORTEST_WATCH_SECONDS)
+        self._plan_look(self._started, 2 * SHORTEST_WATCH_SECONDS)
 
     def refuse(self, detail: str, code: int = 126) -> None:
         self._verdict = ("cannot_execute", code, detail)
@@ -133,7 +123,7 @@ class Job:
     def look(self, now: float) -> None:
         if self._verdict:
             self._cell.kill()
-            self.next_look = now + _LONGEST_WATCH_SECONDS
+            self.next_look = now + LONGEST_WATCH_SECONDS
             return
         if now >= self._deadline():
             return self.stop("timeout", f"it ran past its limit of {self._timeout_seconds:g} s")
@@ -159,7 +149,7 @@ class Job:
         if limit is not None and used > limit:
             return self._stop_for_memory()
         # With no limit near, look often while the job is young, so that a short one is seen at all.
-        headroom = int((now - self._started) * _FASTEST_BYTES_PER_SECOND)
+        headroom = int((now - self._started) * FASTEST_BYTES_PER_SECOND)
         if limit is not None:
             headroom = min(headroom, limit - used)
         self._plan_look(now, pause_for(headroom, time.monotonic() - now))
@@ -226,44 +216,3 @@ class Job:
         if self._timeout_seconds is None or self._freezer:
             return float("inf")
         return self._started + self._frozen_seconds + self._timeout_seconds
-
-
-def find_program(name: str, path: str) -> str | None:
-    """As execvp: the first that can be run, or else the first that is there, to fail with its reason."""
-    if "/" in name:
-        return name
-    fallback = None
-    for folder in path.split(":") if name else ():
-        candidate = f"{folder or '.'}/{name}"
-        if os.access(candidate, os.F_OK) and not os.path.isdir(candidate):
-            if os.access(candidate, os.X_OK):
-                return candidate
-            fallback = fallback or candidate
-    return fallback
-
-
-def _head(program: str) -> bytes:
-    try:
-        with open(os.open(program, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            return file.read(256).partition(b"\n")[0]
-    except OSError:
-        return b""
-
-
-def is_binary(program: str) -> bool:
-    return b"\0" in _head(program)
-
-
-def explain_refusal(name: str, program: str, number: int, exec_written: bool) -> tuple[str, int]:
-    if number == errno.ENOENT:
-        if not os.path.exists(program):
-            return f"{name}: no such file", 127
-        head = _head(program)
-        if head.startswith(b"#!"):
-            interpreter = os.fsdecode(head[2:].lstrip().partition(b" ")[0])
-            return f"{name}: its interpreter {interpreter!r} was not found", 127
-        return f"{name}: the loader that it was built for was not found", 127
-    hint = ""
-    if number == errno.EACCES and not exec_written:
-        hint = " (with --no-exec-written, a file that the job can write cannot be executed)"
-    return f"{name}: {os.strerror(number).lower()}{hint}", 126

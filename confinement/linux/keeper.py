@@ -16,9 +16,10 @@ import time
 
 from moorage.confinement.linux import processes, syscalls, view, wire
 from moorage.confinement.linux.cells import LandlockCell, NamespaceCell
-from moorage.confinement.linux.job import Job, pause_for
+from moorage.confinement.linux.job import Job
 from moorage.confinement.linux.leaf import Leaf
 from moorage.confinement.linux.listener import Listener
+from moorage.confinement.posix.limits import pause_for, thread_variables
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,17 +32,6 @@ _SIGPIPE_BIT, _SIGCHLD_BIT = 1 << 12, 1 << 16
 _OOM_SCORE = 800
 # What programs expect: `select` fails on a higher descriptor, and some loop over all that they may have.
 OPEN_FILES = 1024
-_THREAD_VARIABLES = (
-    *(
-        "OMP_NUM_THREADS",
-        "OPENBLAS_NUM_THREADS",
-        "MKL_NUM_THREADS",
-        "BLIS_NUM_THREADS",
-        "NUMEXPR_NUM_THREADS",
-    ),
-    *("NUMBA_NUM_THREADS", "RAYON_NUM_THREADS", "POLARS_MAX_THREADS", "JULIA_NUM_THREADS", "GOMAXPROCS"),
-    "PYTHON_CPU_COUNT",
-)
 # A change this soon after another may be given the same ctime.
 _FINE_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 
@@ -77,10 +67,6 @@ def settle() -> int:
     syscalls.default_signals()
     syscalls.block_signals(_SIGCHLD_BIT | _SIGPIPE_BIT)
     return syscalls.call("signalfd4", -1, struct.pack("Q", _SIGCHLD_BIT), 8, os.O_CLOEXEC | os.O_NONBLOCK)
-
-
-def thread_variables(cpus: float) -> dict[str, str]:
-    return dict.fromkeys(_THREAD_VARIABLES, str(max(1, -int(-cpus // 1))))
 
 
 class Keeper:

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from moorage.confinement import trees
-from moorage.confinement.interface import MAX_FILES_BYTES, GrantError, Policy
+from moorage.confinement.interface import GrantError, Policy
 from moorage.confinement.linux import view, wire
+from moorage.confinement.posix.grants import check_path
 
 _KERNELS = ("/proc", "/sys", "/dev", "/moorage")
 _JOBS_OWN = ("/tmp", "/var/tmp", "/dev/shm")
@@ -16,13 +17,7 @@ _JOBS_OWN = ("/tmp", "/var/tmp", "/dev/shm")
 def check_shares(policy: Policy, private: Sequence[str], *, namespaces: bool) -> None:
     """Refuse by name alone. What is on the disk may change, so the seat checks that as it opens each."""
     for path in (*policy.read, *policy.write):
-        if (
-            "\0" in path
-            or not path.startswith("/")
-            or path.startswith("//")
-            or os.path.normpath(path) != path
-        ):
-            raise GrantError(f"{path!r} is not an absolute path in its simplest form.")
+        check_path(path)
         if path == "/" or any(view.within(own, [path]) for own in _JOBS_OWN):
             raise GrantError(f"{path} would cover a job's own temporary files. Share a folder inside it.")
         if view.within(path, _KERNELS) and not view.within(path, _JOBS_OWN):
@@ -31,17 +26,6 @@ def check_shares(policy: Policy, private: Sequence[str], *, namespaces: bool) ->
             raise GrantError(f"{path} is private to Moorage, and cannot be shared.")
         if not namespaces and path not in policy.write and view.within(path, policy.write):
             raise GrantError(f"{path} lies in a writable share, where Landlock cannot keep it read-only.")
-
-
-def check_files(files: Sequence[tuple[str, bytes]]) -> None:
-    names = [name for name, _ in files]
-    for name in names:
-        if name in ("", ".", "..") or "/" in name or "\0" in name or len(os.fsencode(name)) > 255:
-            raise GrantError(f"{name!r} cannot be the name of a file.")
-        if names.count(name) > 1:
-            raise GrantError(f"Two of a sandbox's files are named {name!r}.")
-    if sum(len(content) for _, content in files) > MAX_FILES_BYTES:
-        raise GrantError(f"A sandbox's files may hold {MAX_FILES_BYTES >> 20} MiB. Send more as an input.")
 
 
 def finds_program(plan: wire.Plan, name: str) -> bool:

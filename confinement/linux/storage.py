@@ -9,6 +9,7 @@ import stat
 from moorage.confinement import trees, workspace
 from moorage.confinement.linux import mounts, view
 from moorage.confinement.linux.wire import CHANGES_FILE, Plan
+from moorage.confinement.posix import disk
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
 
 _IN_MEMORY = ("shm", "mqueue", "memory")
 _MODES = {"work": 0o755, "home": 0o755, "memory": 0o700}
-UNMEASURABLE_BYTES = 1 << 62
 
 
 class Overlay:
@@ -186,38 +186,7 @@ def _is_pristine(folder: str, clean: State) -> bool:
 
 
 def disk_usage(top: str) -> int:
-    """Walk by descriptors, since a running job can swap any folder for a link."""
-    total = 0
-    linked = set()
-    trail: list[tuple[int, list[str]]] = []
-    try:
-        trail.append((os.open(os.path.dirname(top), os.O_PATH), [os.path.basename(top)]))
-        while trail:
-            folder, names = trail[-1]
-            if not names:
-                os.close(trail.pop()[0])
-                continue
-            name = names.pop()
-            try:
-                status = os.lstat(name, dir_fd=folder)
-                if stat.S_ISDIR(status.st_mode):
-                    trail.append(_open_folder(name, folder))
-                elif status.st_nlink > 1:
-                    if status.st_ino in linked:
-                        continue
-                    linked.add(status.st_ino)
-            except (FileNotFoundError, NotADirectoryError):
-                continue
-            total += status.st_blocks * 512
-    except OSError as error:
-        # A tree that cannot be measured must not be a place to hide data.
-        if error.errno not in (errno.EMFILE, errno.EACCES):
-            raise
-        return UNMEASURABLE_BYTES
-    finally:
-        for folder, _ in trail:
-            os.close(folder)
-    return total
+    return disk.usage(top, _open_folder)
 
 
 def _open_folder(name: str, parent: int) -> tuple[int, list[str]]:

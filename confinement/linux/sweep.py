@@ -4,28 +4,20 @@ Whatever lies outside the back end's folder bears a name made from that folder's
 that name is touched.
 """
 
-import hashlib
 import os
 import select
 import signal
-import stat
 from contextlib import suppress
 from pathlib import Path
 
 from moorage.confinement import trees
 from moorage.confinement.linux import cgroups, processes, syscalls
+from moorage.confinement.posix.places import name_for, outside_folders
 
-# Where the Landlock tier's seats go: a job's user must be able to reach them, by a path short enough for a
-# Unix socket. The first is on disk even where /tmp is not.
-SHARED_FOLDERS = ("/var/tmp", "/tmp")
 # In the back end's folder: the path of its cgroup, for a successor that runs in another.
 CGROUP_NOTE = "cgroup"
 
 _DEATH_MILLISECONDS = 10_000
-
-
-def name_for(folder: Path) -> str:
-    return "moorage-" + hashlib.sha256(os.fsencode(os.path.realpath(folder))).hexdigest()[:16]
 
 
 def sweep(folder: Path, owner: tuple[int, int] | None) -> None:
@@ -38,21 +30,9 @@ def sweep(folder: Path, owner: tuple[int, int] | None) -> None:
     for place in places:
         if place.name == name and (place / "cgroup.events").exists():
             cgroups.remove(place)
-    for path in _outside_folders(name):
+    for path in outside_folders(name):
         trees.remove(path)
     trees.empty(str(folder))
-
-
-def _outside_folders(name: str) -> list[str]:
-    found = []
-    for shared in SHARED_FOLDERS:
-        with suppress(OSError), os.scandir(shared) as entries:
-            for entry in entries:
-                if entry.name.startswith(f"{name}-"):
-                    status = entry.stat(follow_symlinks=False)
-                    if stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid():
-                        found.append(entry.path)
-    return found
 
 
 def _end_seats(name: str, users: set[int]) -> None:

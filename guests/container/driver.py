@@ -22,7 +22,7 @@ from moorage.confinement.linux import wire
 from moorage.confinement.linux.backend import LinuxBackend
 from moorage.confinement.linux.lodging.node import open_lodging
 from moorage.confinement.linux.sandbox import LinuxSandbox
-from moorage.confinement.linux.workspaces import check_name
+from moorage.confinement.posix.workspaces import check_name
 from moorage.guests.container.engine import Engine, answer
 from moorage.guests.container.finding import find_engine
 from moorage.guests.container.guest import Container

@@ -1,4 +1,5 @@
 import os
+import sys
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
@@ -9,8 +10,13 @@ from moorage.confinement import trees
 from moorage.confinement.interface import Backend, Lodging, Sandbox, Terms
 from tests.confinement.jobs import POLICY
 from tests.confinement.tenants import LASTING
-from tests.confinement.tiers import LACKS, LEVELS, open_tier
+from tests.confinement.tiers import TIERS, open_tier, suited
 from tests.leftovers import leftovers
+
+if sys.platform != "linux":
+    collect_ignore = [
+        f"test_{name}.py" for name in ("cuda", "gpus", "leaf", "lifecycle", "linux", "lodging_lifecycle")
+    ]
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -18,15 +24,9 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "wants(*features): the case holds in a tier that lacks none of these")
 
 
-@pytest.fixture(params=list(LEVELS))
+@pytest.fixture(params=TIERS)
 def tier(request: pytest.FixtureRequest) -> str:
-    for mark in request.node.iter_markers("control"):
-        if LEVELS[request.param][mark.args[0]] == "absent":
-            pytest.skip(f"the {request.param} tier does not hold {mark.args[0]}")
-    for mark in request.node.iter_markers("wants"):
-        if missing := LACKS[request.param] & set(mark.args):
-            pytest.skip(f"the {request.param} tier has no {', '.join(missing)}")
-    return request.param
+    return suited(request, request.param)
 
 
 @pytest.fixture

@@ -14,7 +14,10 @@ from attrs import frozen
 from moorage.confinement.interface import Backend, Change, Exit, Launch, Output, Policy, Process, Sandbox
 from moorage.confinement.tools import discover_tools
 
-POLICY = Policy(discover_tools({"PATH": os.path.dirname(os.path.realpath(sys.executable))}, ()))
+_PROGRAMS = [os.path.dirname(os.path.realpath(sys.executable))]
+if sys.platform == "darwin":
+    _PROGRAMS.append(str(Path(__file__).parent / "macos/bin"))
+POLICY = Policy(discover_tools({"PATH": os.pathsep.join(_PROGRAMS)}, ()))
 
 PRELUDE = """\
 import os, sys, time
@@ -75,6 +78,13 @@ async def first_output(process: Process) -> bytes:
     return event.data
 
 
+def stat(form: str) -> str:
+    """The command that prints GNU's `%a`, `%h` or `%Y` of files, in this system's words."""
+    if sys.platform == "darwin":
+        return "stat -f '" + form.replace("%a", "%Lp").replace("%h", "%l").replace("%Y", "%m") + "'"
+    return f"stat -c '{form}'"
+
+
 def unique_seconds() -> str:
     """An argument for `sleep` by which a test can find that very process."""
     return f"60.{int.from_bytes(os.urandom(4))}"
@@ -89,6 +99,16 @@ async def until(condition: Callable[[], object]) -> None:
     with trio.fail_after(20):
         while not condition():
             await trio.sleep(0.01)
+
+
+class CancelAtStep(trio.abc.Instrument):
+    def __init__(self, step, scope):
+        self.left, self.scope, self.task = step, scope, trio.lowlevel.current_task()
+
+    def before_task_step(self, task):
+        self.left -= task is self.task
+        if self.left < 0:
+            self.scope.cancel()
 
 
 def give_to_jobs(backend: Backend, top: Path) -> Path:

@@ -10,7 +10,7 @@ import pytest
 import trio
 
 from moorage.confinement.interface import Launch, SandboxError
-from tests.confinement.jobs import POLICY, finish, run, sh, sleeping, unique_seconds, until
+from tests.confinement.jobs import POLICY, CancelAtStep, finish, run, sh, sleeping, unique_seconds, until
 from tests.confinement.tiers import open_tier
 from tests.leftovers import descriptors, leftovers, processes_of
 
@@ -104,16 +104,6 @@ async def test_with_no_cgroup_a_job_is_still_ended_whole_and_its_cpu_is_counted(
     ):
         result = await sh(sandbox, script)
         assert (result.output, result.exit.cpu_seconds > 0.02, sleeping(seconds)) == ("", True, [])
-
-
-class CancelAtStep(trio.abc.Instrument):
-    def __init__(self, step, scope):
-        self.left, self.scope, self.task = step, scope, trio.lowlevel.current_task()
-
-    def before_task_step(self, task):
-        self.left -= task is self.task
-        if self.left < 0:
-            self.scope.cancel()
 
 
 async def test_cancellation_at_any_checkpoint_leaves_nothing(tier, folder):

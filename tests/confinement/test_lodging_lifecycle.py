@@ -11,9 +11,8 @@ import pytest
 import trio
 
 from moorage.confinement.interface import Command, SandboxError, Terms
-from tests.confinement.jobs import sleeping, unique_seconds, until
+from tests.confinement.jobs import CancelAtStep, sleeping, unique_seconds, until
 from tests.confinement.tenants import LASTING, finish, lodge, sh, shell
-from tests.confinement.test_lifecycle import CancelAtStep
 from tests.confinement.tiers import open_tier
 from tests.leftovers import descriptors, leftovers, processes_of
 

@@ -3,7 +3,6 @@ from attrs import evolve
 
 from moorage.confinement import probe
 from moorage.confinement.interface import Tools
-from moorage.confinement.linux.backend import LinuxBackend
 from moorage.confinement.probe import measure
 from moorage.model.controls import CONTROLS, Control
 from tests.confinement.tiers import LEVELS, open_tier
@@ -25,6 +24,7 @@ async def test_each_tier_measures_as_the_table_says(backend, tier):
 @pytest.mark.parametrize(
     "control", ["files", "network", "loopback", "ipc", "exec_written", "processes", "memory", "disk"]
 )
+@pytest.mark.wants("Linux")
 async def test_a_control_that_is_switched_off_is_absent(tier, folder, control, monkeypatch):
     monkeypatch.setattr(probe, "_PATIENCE_SECONDS", 0.1)
     async with open_tier(tier, folder, without=[control]) as backend:
@@ -34,18 +34,20 @@ async def test_a_control_that_is_switched_off_is_absent(tier, folder, control, m
 
 
 @pytest.mark.control("net_allowlist")
+@pytest.mark.wants("Linux")
 async def test_an_allowlist_with_another_way_out_is_absent(tier, folder):
     async with open_tier(tier, folder, without=["loopback"]) as backend:
         found = (await measure(backend)).controls["net_allowlist"]
     assert (found.level, "reached a listener on the loopback" in found.detail) == ("absent", True)
 
 
+@pytest.mark.wants("Linux")
 async def test_a_cpu_limit_that_is_claimed_and_not_kept_is_absent(tier, folder, monkeypatch):
     async with open_tier(tier, folder, without=["cpu"]) as backend:
         claim = evolve(
             backend.intended, controls=backend.intended.controls | {"cpu": Control("enforced", "")}
         )
-        monkeypatch.setattr(LinuxBackend, "intended", claim)
+        monkeypatch.setattr(type(backend), "intended", claim)
         # On a busy machine a job may get no more than its share by chance, but not every time.
         for _ in range(20):
             if (await measure(backend)).controls["cpu"].level == "absent":
@@ -53,6 +55,7 @@ async def test_a_cpu_limit_that_is_claimed_and_not_kept_is_absent(tier, folder, 
     pytest.fail("the probe believed the claim")
 
 
+@pytest.mark.wants("Linux")
 async def test_a_gpu_device_that_opens_is_reported(backend, monkeypatch):
     monkeypatch.setattr(probe.probing, "GPU_DEVICES", ("/dev/zero",))
     assert (await measure(backend)).controls["gpu"] == Control("absent", "the probe's job opened /dev/zero")

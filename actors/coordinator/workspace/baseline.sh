@@ -9,7 +9,8 @@
 set -eu
 work=$PWD
 baseline=$HOME/.moorage/baseline
-scratch=$(mktemp -d)
+# macOS's mktemp does not go by TMPDIR unless it is told to.
+scratch=$(mktemp -d "${TMPDIR:-/tmp}/tmp.XXXXXX")
 trap 'cd /; rm -rf "$scratch"' EXIT
 trap 'exit 129' HUP INT TERM PIPE
 top=$work index=$scratch/index objects=$scratch/git/objects
@@ -103,7 +104,8 @@ snapshot() {
     done
     drop_gitlinks
     now=$(own write-tree)
-    { cp -p "$index" "$baseline/index.$$" && mv -T "$baseline/index.$$" "$baseline/index"; } 2>/dev/null || :
+    [ -d "$baseline/index" ] ||
+        { cp -p "$index" "$baseline/index.$$" && mv -f "$baseline/index.$$" "$baseline/index"; } 2>/dev/null || :
 }
 
 # Sets `result` to `start` with the work laid on it.

@@ -13,7 +13,9 @@ keep_copies() {
     kept=$(mktemp -d "$HOME/replaced-XXXXXX")
     trap 'sift_copies || :; cd /; rm -rf "$scratch"' EXIT
     xargs -0 sh -c 'for path; do
-        [ ! -e "$path" ] && [ ! -h "$path" ] || cp -a --parents -- "$path" "$0" || exit
+        [ -e "$path" ] || [ -h "$path" ] || continue
+        copy=$0/${path%/}
+        mkdir -p "${copy%/*}" && cp -a -- "${path%/}" "${copy%/*}/" || exit
     done' "$kept" <"$scratch/exposed"
 }
 

@@ -50,7 +50,19 @@ locate() {
 list_folder() {
     locate "$1"
     [ -d "$found" ] || fail 'that is not a folder'
-    find "$found" -mindepth 1 -maxdepth 1 -printf '%y %s %f\000' | head -z -n "$2"
+    if find . -maxdepth 0 -printf '' 2>/dev/null; then
+        find "$found" -mindepth 1 -maxdepth 1 -printf '%y %s %f\000' | head -z -n "$2"
+        return
+    fi
+    # That takes GNU's tools, which macOS lacks.
+    room=$2
+    for path in "$found"/* "$found"/.[!.]* "$found"/..?*; do
+        if [ -h "$path" ]; then kind=l; elif [ -d "$path" ]; then kind=d; elif [ -f "$path" ]; then kind=f
+        elif [ -e "$path" ]; then kind=p; else continue; fi
+        # shellcheck disable=SC2012
+        printf '%s %s %s\000' "$kind" "$(ls -dn "$path" | awk '{ print $5 + 0; exit }')" "${path##*/}"
+        [ $((room -= 1)) -gt 0 ] || break
+    done
 }
 
 show_file() {

@@ -20,6 +20,8 @@ from moorage.model.protection import Memory, Signs
 
 if sys.platform == "linux":
     from moorage.actors.node.sensors.linux import LinuxMachine as ThisMachine
+elif sys.platform == "darwin":
+    from moorage.actors.node.sensors.macos import MacosMachine as ThisMachine
 else:
     ThisMachine = Machine
 

@@ -15,8 +15,9 @@ import resource
 import struct
 import termios
 
-from moorage.confinement.linux import job, seccomp, syscalls, view, wire
+from moorage.confinement.linux import seccomp, syscalls, view, wire
 from moorage.confinement.linux.keeper import OPEN_FILES
+from moorage.confinement.posix import programs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -158,7 +159,7 @@ def _execute(plan: wire.Plan, argv: list[str], env: dict[str, str], cwd: str) ->
     except OSError as error:
         return f"it cannot start in {error.filename}: {os.strerror(error.errno or 0).lower()}", 126
     name = argv[0] if argv else ""
-    if (program := job.find_program(name, env["PATH"])) is None:
+    if (program := programs.find_program(name, env["PATH"])) is None:
         return f"{name}: command not found", 127
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(OPEN_FILES, most), most))
@@ -167,6 +168,6 @@ def _execute(plan: wire.Plan, argv: list[str], env: dict[str, str], cwd: str) ->
             os.execve(attempt, arguments, env)
         except OSError as error:
             number = error.errno or 0
-        if number != errno.ENOEXEC or job.is_binary(program):
+        if number != errno.ENOEXEC or programs.is_binary(program):
             break
-    return job.explain_refusal(name, program, number, plan.exec_written)
+    return programs.explain_refusal(name, program, number, plan.exec_written)

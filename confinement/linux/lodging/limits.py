@@ -10,9 +10,9 @@ import resource
 import time
 
 from moorage.confinement.linux import freezer, processes, view, wire
-from moorage.confinement.linux.job import over_memory, pause_for, size_text
-from moorage.confinement.linux.storage import UNMEASURABLE_BYTES
 from moorage.confinement.linux.watch import Sample
+from moorage.confinement.posix.disk import UNMEASURABLE_BYTES
+from moorage.confinement.posix.limits import over_memory, pause_for, size_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

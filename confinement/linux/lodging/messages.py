@@ -22,8 +22,6 @@ HEADER = struct.Struct("=BQ")
 # CPU seconds, and peak bytes or -1.
 USAGE_FIELDS = struct.Struct("=dq")
 ERRNO = struct.Struct("=i")
-# Rows and columns, as TIOCSWINSZ takes them.
-WINDOW = struct.Struct("HH4x")
 MAX_REPLY_BYTES = 1 << 13
 MAX_DESCRIPTORS = 3
 

@@ -16,8 +16,9 @@ import trio
 from moorage.confinement.interface import MAX_TENANTS, Command, Exit, SandboxError, Terms
 from moorage.confinement.linux import view, wire
 from moorage.confinement.linux.lodging import messages
-from moorage.confinement.linux.lodging.tenant import LinuxTenant, window
+from moorage.confinement.linux.lodging.tenant import LinuxTenant
 from moorage.confinement.linux.sandbox import NONSENSE, Link, LinuxSandbox, decode_exit
+from moorage.confinement.posix.tenant import window
 from moorage.runtime.actor import ungrouped
 
 # With a disk limit, the whole workspace is measured first.

@@ -7,11 +7,11 @@ import os
 import time
 
 from moorage.confinement.linux import processes, view, wire
-from moorage.confinement.linux.keeper import thread_variables
 from moorage.confinement.linux.lodging import messages
 from moorage.confinement.linux.lodging.drain import Drain
 from moorage.confinement.linux.lodging.limits import Disk, Limits
 from moorage.confinement.linux.lodging.resident import NEVER, Resident, own_peak
+from moorage.confinement.posix.limits import thread_variables
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

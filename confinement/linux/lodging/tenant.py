@@ -1,183 +1,21 @@
-"""One tenant as the node knows it. The node reads and writes its streams itself."""
+"""One tenant as the node knows it. Only the keeper can reach its processes."""
 
-import errno
-import fcntl
-import os
-import signal
-import termios
-from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Literal
 
-import trio
-
-from moorage.confinement.interface import Exit, Output, SandboxError
-from moorage.confinement.linux import wire
 from moorage.confinement.linux.lodging import messages
-from moorage.runtime.actor import ungrouped
-
-# More than any kernel holds between a pty's two ends.
-_TERMINAL_BUFFER_BYTES = 1 << 20
-_MAX_CELLS = 0xFFFF
-_NO_STREAMS = Exit("cannot_execute", 126, "no file descriptors were left for its streams", 0, 0, None, True)
+from moorage.confinement.posix.tenant import StreamedTenant
 
 
-def window(rows: int, columns: int) -> bytes:
-    if not (0 <= rows <= _MAX_CELLS and 0 <= columns <= _MAX_CELLS):
-        raise ValueError(f"a terminal cannot have {rows} rows and {columns} columns")
-    return messages.WINDOW.pack(rows, columns)
-
-
-class _Stdin(trio.abc.SendStream):
-    """To its user it is broken, not closed, once the tenant has ended."""
-
-    def __init__(self) -> None:
-        self.stream: trio.lowlevel.FdStream | None = None
-        self._closed = False
-
-    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
-        with suppress(trio.ClosedResourceError):
-            if self.stream:
-                return await self.stream.send_all(bytes(data))
-        raise self._refusal()
-
-    async def wait_send_all_might_not_block(self) -> None:
-        with suppress(trio.ClosedResourceError):
-            if self.stream:
-                return await self.stream.wait_send_all_might_not_block()
-        raise self._refusal()
-
-    async def aclose(self) -> None:
-        self._closed = True
-        self.cut()
-        await trio.lowlevel.checkpoint()
-
-    def cut(self) -> None:
-        if self.stream:
-            self.stream.close()
-
-    def _refusal(self) -> Exception:
-        if self._closed:
-            return trio.ClosedResourceError("this stream was closed")
-        return trio.BrokenResourceError("the command has ended")
-
-
-class LinuxTenant:
+class LinuxTenant(StreamedTenant):
     def __init__(self, number: int, request: Callable[..., None], *, terminal: bool) -> None:
-        self._number, self._request, self._terminal = number, request, terminal
-        self._outputs: dict[int, Literal["stdout", "stderr"]] = {}
-        self._backlog: deque[Output] = deque()
-        self._outcome: Exit | str | None = None
-        self._streamless = self._released = False
-        self.stdin = _Stdin()
-        self.answered = trio.Event()
-        self.over = trio.Event()
+        super().__init__(terminal=terminal)
+        self._number, self._request = number, request
 
-    async def receive(self) -> Output | Exit:
-        await trio.lowlevel.checkpoint()
-        while not self._backlog:
-            if isinstance(self._outcome, Exit):
-                return self._outcome
-            if self._outcome:
-                raise SandboxError(self._outcome)
-            for descriptor in list(self._outputs):
-                self._read(descriptor)
-            if not self._backlog:
-                await self._wait()
-        return self._backlog.popleft()
+    def _send_signal(self, number: int) -> None:
+        self._request(messages.SIGNAL, self._number, number)
 
-    def resize(self, rows: int, columns: int) -> None:
-        size = window(rows, columns)
-        for master in self._outputs if self._terminal else ():
-            fcntl.ioctl(master, termios.TIOCSWINSZ, size)
+    def _send_kill(self) -> None:
+        self._request(messages.KILL, self._number)
 
-    def signal(self, number: int) -> None:
-        if not 0 < number < signal.NSIG:
-            raise ValueError(f"there is no signal {number}")
-        if not self._released:
-            self._request(messages.SIGNAL, self._number, int(number))
-
-    def kill(self) -> None:
-        if not self._released:
-            self._request(messages.KILL, self._number)
-
-    def take_streams(self, descriptors: list[int]) -> None:
-        """It removes from `descriptors` those that it takes over."""
-        self.answered.set()
-        if self._terminal and len(descriptors) == 1:
-            with suppress(OSError):
-                descriptors.insert(0, os.dup(descriptors[0]))
-        if self._released or len(descriptors) != (2 if self._terminal else 3):
-            self._streamless = not self._released
-            return self.let_go()
-        for descriptor in descriptors:
-            os.set_blocking(descriptor, False)
-        self.stdin.stream = trio.lowlevel.FdStream(descriptors.pop(0))
-        self._outputs[descriptors.pop(0)] = "stdout"
-        if descriptors:
-            self._outputs[descriptors.pop()] = "stderr"
-
-    def finish(self, outcome: Exit | str) -> None:
-        """With its exit, or with the reason why the sandbox broke.
-
-        All that the first process wrote is in the kernel's buffers by now. Taking no more than those can
-        hold leaves out nothing of it, and ends even while a background process goes on writing.
-        """
-        for descriptor in list(self._outputs):
-            room = _TERMINAL_BUFFER_BYTES if self._terminal else fcntl.fcntl(descriptor, fcntl.F_GETPIPE_SZ)
-            while room > 0 and (count := self._read(descriptor)):
-                room -= count
-        self._release(messages.RELEASE)
-        self._outcome = _NO_STREAMS if self._streamless and isinstance(outcome, Exit) else outcome
-        self.answered.set()
-        self.over.set()
-
-    def let_go(self) -> None:
-        self._release(messages.HANG_UP)
-
-    def _release(self, kind: int) -> None:
-        if not self._released:
-            self._released = True
-            self._request(kind, self._number)
-            self.stdin.cut()
-            for descriptor in list(self._outputs):
-                self._close(descriptor)
-
-    def _read(self, descriptor: int) -> int:
-        try:
-            data = os.read(descriptor, wire.PIECE_BYTES)
-        except BlockingIOError:
-            return 0
-        except OSError as error:
-            if error.errno != errno.EIO:  # A pty's way to say that it was hung up.
-                raise
-            data = b""
-        if data:
-            self._backlog.append(Output(self._outputs[descriptor], data))
-        else:
-            self._close(descriptor)
-        return len(data)
-
-    def _close(self, descriptor: int) -> None:
-        del self._outputs[descriptor]
-        trio.lowlevel.notify_closing(descriptor)
-        os.close(descriptor)
-
-    async def _wait(self) -> None:
-        if len(self._outputs) < 2:
-            return await (self._readable(*self._outputs) if self._outputs else self.over.wait())
-
-        async def first(descriptor: int) -> None:
-            await self._readable(descriptor)
-            nursery.cancel_scope.cancel()
-
-        with ungrouped():
-            async with trio.open_nursery() as nursery:
-                for descriptor in self._outputs:
-                    nursery.start_soon(first, descriptor)
-
-    async def _readable(self, descriptor: int) -> None:
-        with suppress(trio.ClosedResourceError):
-            if descriptor in self._outputs:  # It may have been closed before this task got its first turn.
-                await trio.lowlevel.wait_readable(descriptor)
+    def _streams_closing(self, *, hang_up: bool) -> None:
+        self._request(messages.HANG_UP if hang_up else messages.RELEASE, self._number)

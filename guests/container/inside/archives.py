@@ -14,7 +14,8 @@ import tarfile
 import zlib
 
 from moorage.confinement import trees
-from moorage.confinement.linux import job, syscalls
+from moorage.confinement.linux import syscalls
+from moorage.confinement.posix.programs import find_program
 from moorage.guests.container.inside.plan import IDS, TOP, BadImage
 
 TYPE_CHECKING = False
@@ -159,7 +160,7 @@ def export(file: BinaryIO, path: str) -> bool:
                 archive.addfile(member)
             if member.isdir() and name not in mounted:
                 pending += [f"{name}/{entry}" for entry in sorted(os.listdir(name), reverse=True)]
-    return any(job.find_program(name, f"{path}:/usr/bin") for name in _DESKTOPS)
+    return any(find_program(name, f"{path}:/usr/bin") for name in _DESKTOPS)
 
 
 def _describe(path: str, first_names: dict[tuple[int, int], str]) -> tarfile.TarInfo | None:

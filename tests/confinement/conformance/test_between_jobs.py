@@ -1,6 +1,7 @@
 """Nothing that a job leaves reaches the next, or the machine."""
 
 import os
+import sys
 
 import pytest
 
@@ -16,10 +17,11 @@ FOLDERS = """
 DESCRIBE = f"""{FOLDERS}
         for folder in folders:
             status = os.stat(folder)
-            names = [] if refused(os.listxattr, folder) else os.listxattr(folder)
+            names = [] if sys.platform != "linux" or refused(os.listxattr, folder) else os.listxattr(folder)
             flags = bytearray(8)
             refused(fcntl.ioctl, os.open(folder, os.O_RDONLY), 0x80086601, flags)
             print(os.listdir(folder), status.st_mode, status.st_mtime == 12345, names, flags)
+            print(getattr(status, "st_flags", 0))
 """
 
 
@@ -29,8 +31,10 @@ DESCRIBE = f"""{FOLDERS}
         "open(folder + '/left', 'w')",
         "os.chmod(folder, 0)",
         "os.utime(folder, (12345, 12345))",
-        "refused(os.setxattr, folder, 'user.left', b'x')",
-        "refused(fcntl.ioctl, os.open(folder, 0), 0x40086602, (0x80040).to_bytes(8, 'little'))",
+        pytest.param("refused(os.setxattr, folder, 'user.left', b'x')", marks=pytest.mark.wants("Linux")),
+        "os.mkdir(folder + '/left'); os.chflags(folder + '/left', 2); os.chflags(folder, 2)"
+        if sys.platform == "darwin"
+        else "refused(fcntl.ioctl, os.open(folder, 0), 0x40086602, (0x80040).to_bytes(8, 'little'))",
         "was = os.stat(folder); os.mkdir(folder + '/left'); os.utime(folder, ns=(0, was.st_mtime_ns))",
     ],
     ids=["file", "mode", "time", "attribute", "flags", "file with the time put back"],
@@ -48,7 +52,7 @@ async def test_jobs_in_quick_succession_never_meet_each_others_files(sandbox):
         ).output == ""
 
 
-@pytest.mark.wants("shared memory")
+@pytest.mark.wants("shared memory", "Linux")
 async def test_the_next_job_finds_no_ipc_object(sandbox):
     code = """
         import ctypes
@@ -63,6 +67,7 @@ async def test_the_next_job_finds_no_ipc_object(sandbox):
         assert (await python(sandbox, code, "find")).output == str([False] * 4)
 
 
+@pytest.mark.wants("Linux")
 async def test_a_job_has_no_keyring_to_leave_a_key_in(sandbox):
     code = """
         import ctypes

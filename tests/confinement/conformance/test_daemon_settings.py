@@ -7,14 +7,14 @@ import pytest
 from attrs import evolve
 
 from moorage.confinement.interface import Placement, Policy, Tools
-from tests.confinement.jobs import POLICY, make_tree, run, sh
+from tests.confinement.jobs import POLICY, make_tree, run, sh, stat
 from tests.confinement.tiers import open_tier
 
 
 @pytest.fixture
 def as_a_daemon():
     mask, limits = os.umask(0o077), resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (limits[1], limits[1]))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (limits[1] if 0 < limits[1] < 8192 else 8192, limits[1]))
     yield
     resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     os.umask(mask)
@@ -22,7 +22,7 @@ def as_a_daemon():
 
 async def test_a_job_has_an_ordinary_umask_and_limit_on_open_files(tier, folder, as_a_daemon):
     async with open_tier(tier, folder) as backend, backend.open_sandbox(POLICY) as sandbox:
-        script = "umask; ulimit -n; stat -c %a . in; test -r /etc/passwd"
+        script = f"umask; ulimit -n; {stat('%a')} . in; test -r /etc/passwd"
         result = await sh(sandbox, script, placements=[Placement("in/link", "link", "x")])
     assert result.output.split() == ["0022", "1024", "755", "755"]
 

@@ -47,7 +47,7 @@ async def test_an_exit_status_a_signal_and_both_streams_come_back(sandbox):
         (["./plain"], 126, "permission denied"),
         (["./binary"], 126, "exec format error"),
         (["echo", "a\0b"], 126, "NUL"),
-        (["echo", "x" * MIB], 126, "argument list too long"),
+        (["echo", "x" * 2 * MIB], 126, "argument list too long"),
         ([], 127, "command not found"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -166,8 +166,13 @@ async def test_a_gigabyte_with_no_newline_takes_no_memory_and_can_still_be_kille
     [
         "held = b'x' * (400 << 20)",
         "os.fork(); os.fork(); held = b'x' * (30 << 20); time.sleep(20)",
-        "import ctypes; ctypes.CDLL(None).prctl(4, 0); held = b'x' * (100 << 20); time.sleep(20)",
-        "fd = os.memfd_create('x'); [os.write(fd, bytes(1 << 20)) for _ in range(100)]; time.sleep(20)",
+        *(
+            pytest.param(code, marks=pytest.mark.wants("Linux"))
+            for code in (
+                "import ctypes; ctypes.CDLL(None).prctl(4, 0); held = b'x' * (100 << 20); time.sleep(20)",
+                "f = os.memfd_create('x'); [os.write(f, bytes(1 << 20)) for _ in [0] * 100]; time.sleep(20)",
+            )
+        ),
     ],
     ids=["at once", "spread over processes", "undumpable", "in a file"],
 )
@@ -190,10 +195,10 @@ async def test_memory_shared_since_a_fork_counts_once(sandbox):
 @pytest.mark.parametrize(
     "script",
     [
-        "head -c 8M /dev/zero >big",
-        'head -c 8M /dev/zero >"$TMPDIR/big"; sleep 20',
-        "mkdir -m 300 ~/unlisted; head -c 8M /dev/zero >~/unlisted/big; sleep 20",
-        "exec 3>gone; rm gone; head -c 8M /dev/zero >&3; sleep 20",
+        "head -c 8388608 /dev/zero >big",
+        'head -c 8388608 /dev/zero >"$TMPDIR/big"; sleep 20',
+        "mkdir -m 300 ~/unlisted; head -c 8388608 /dev/zero >~/unlisted/big; sleep 20",
+        "exec 3>gone; rm gone; head -c 8388608 /dev/zero >&3; sleep 20",
     ],
     ids=["and exits", "in tmp", "unlisted", "deleted"],
 )
@@ -208,7 +213,7 @@ async def test_inputs_do_not_count_against_the_disk(sandbox, tmp_path):
     assert (await sh(sandbox, "echo a >small", placements=inputs, disk_bytes=MIB)).output == ""
 
 
-async def test_usage_is_each_jobs_own(sandbox):
+async def test_usage_is_each_jobs_own(sandbox, tier):
     started = time.monotonic()
     busy = (await python(sandbox, "held = b'x' * (50 << 20)\nwhile time.process_time() < 0.2: pass")).exit
     assert 0.19 <= busy.cpu_seconds < 1.5 * busy.wall_seconds
@@ -216,7 +221,11 @@ async def test_usage_is_each_jobs_own(sandbox):
     assert 50 * MIB <= busy.peak_memory_bytes < 100 * MIB
     idle = (await run(sandbox, "true")).exit
     assert idle.cpu_seconds < busy.cpu_seconds / 2
-    assert (0 < idle.peak_memory_bytes < 4 * MIB, idle.wrote) == (True, False)
+    assert not idle.wrote
+    if tier == "seatbelt":  # A job may end between two looks, or be seen while it is still its launcher.
+        assert (idle.peak_memory_bytes or 0) < 25 * MIB
+    else:
+        assert 0 < idle.peak_memory_bytes < 4 * MIB
 
 
 async def test_relaying_a_jobs_output_is_not_counted_as_its_cpu(sandbox):

@@ -69,6 +69,7 @@ async def test_a_freeze_that_comes_too_late_spoils_neither_the_changes_nor_the_n
 
 
 @pytest.mark.slow
+@pytest.mark.wants("Linux")
 async def test_with_no_cgroup_a_job_that_keeps_waking_itself_is_killed(tier, folder):
     code = """
         import ctypes, signal, struct

@@ -3,9 +3,9 @@
 import pytest
 
 from moorage.confinement.interface import Launch, Placement, SandboxError
-from tests.confinement.jobs import POLICY, finish, give_to_jobs, make_tree, run, sh
+from tests.confinement.jobs import POLICY, finish, give_to_jobs, make_tree, run, sh, stat
 
-LISTING = "find . -mindepth 1 -printf '%p %y %m\\n' | sort; find . -type f | sort | xargs -r cat"
+LISTING = f"find . -mindepth 1 | sort | xargs {stat('%a')}; ls -FR; find . -type f | sort | xargs cat"
 
 
 @pytest.fixture
@@ -17,7 +17,7 @@ def layers(backend, folder):
 
 
 async def test_a_later_layer_hides_an_earlier_one(sandbox, layers):
-    result = await sh(sandbox, "cat a link/b d/e/c x; stat -c ' %h' a", layers=layers)
+    result = await sh(sandbox, f"cat a link/b d/e/c x; {stat(' %h')} a", layers=layers)
     assert (result.output, result.exit.wrote) == ("lower aupper bca file over a folder 1", False)
 
 
@@ -44,7 +44,8 @@ async def test_changes_are_what_the_job_made_or_changed_and_no_more(sandbox, lay
     source = str(make_tree(tmp_path, {"blob": "placed"}) / "blob")
     inputs = [Placement(name, "file", source, 0o644) for name in ("d/same", "edited")]
     inputs += [Placement("given", "folder"), Placement("given-link", "link", "a")]
-    script = "printf P 1<>edited; echo ! >>d/b; rm a d/e/c; mkdir empty; ln -s a l; echo >n; chmod 4750 n"
+    script = "printf P 1<>edited; echo ! >>d/b; rm a d/e/c; mkdir empty; ln -s a l; echo >n; chmod 750 n"
+    script += "; chmod 4750 n || :"
     result = await sh(sandbox, script, layers=layers, placements=inputs)
     assert result.contents == {"edited": b"Placed", "d/b": b"upper b!\n", "n": b"\n"}
     others = {path: (each.kind, each.source) for path, each in result.changes.items() if each.kind != "file"}
@@ -54,7 +55,7 @@ async def test_changes_are_what_the_job_made_or_changed_and_no_more(sandbox, lay
 
 async def test_inputs_that_were_only_read_are_no_change_and_are_gone_afterwards(sandbox, tmp_path):
     inputs = [Placement("in/put", "file", str(make_tree(tmp_path, {"blob": "placed"}) / "blob"), 0o640)]
-    result = await sh(sandbox, "cat ../../in/put; stat -c ' %a' ../../in/put", placements=inputs, cwd="a/b")
+    result = await sh(sandbox, f"cat ../../in/put; {stat(' %a')} ../../in/put", placements=inputs, cwd="a/b")
     assert (result.output, result.exit.wrote) == ("placed 640", False)
     assert (await run(sandbox, "ls", "-A")).output == ""
 

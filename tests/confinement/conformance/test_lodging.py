@@ -24,6 +24,7 @@ async def either(tier, folder, request):
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "::1"])
+@pytest.mark.wants("own loopback")
 async def test_a_port_on_its_own_loopback_is_reached_and_never_the_nodes(lodging, host):
     code = """
         import socket
@@ -170,9 +171,9 @@ async def test_tenants_share_one_cpu_cap(backend):
 @pytest.mark.parametrize(
     "script",
     [
-        "head -c 3M /dev/zero >big; head -c 3M /dev/zero >~/big; head -c 3M /dev/zero >/tmp/big",
-        "mkdir -m 300 unlisted; head -c 9M /dev/zero >unlisted/big",
-        "exec 3>gone; rm gone; head -c 9M /dev/zero >&3; sleep 20",
+        'for each in . ~ "$TMPDIR"; do head -c 3145728 /dev/zero >"$each/big"; done',
+        "mkdir -m 300 unlisted; head -c 9437184 /dev/zero >unlisted/big",
+        "exec 3>gone; rm gone; head -c 9437184 /dev/zero >&3; sleep 20",
     ],
     ids=["together", "unlisted", "deleted"],
 )
@@ -187,16 +188,18 @@ async def test_a_lodging_over_its_disk_is_ended(backend, script):
 @pytest.mark.control("disk")
 async def test_a_workspace_over_its_disk_can_be_resumed_to_delete_files_but_not_to_grow(either):
     async with lodge(either) as lodging:
-        await sh(lodging, "head -c 20M /dev/zero >big; head -c 8M /dev/zero >other")
+        await sh(lodging, "head -c 20971520 /dev/zero >big; head -c 8388608 /dev/zero >other")
     async with lodge(either, disk_bytes=MIB) as lodging:
         # Each pause is longer than the longest between two looks.
-        assert (await sh(lodging, "head -c 2M /dev/zero >history; sleep 0.3; rm big; sleep 0.6")).output == ""
-        await sh(lodging, "head -c 20M /dev/zero >big")
+        script = "head -c 2097152 /dev/zero >history; sleep 0.3; rm big; sleep 0.6"
+        assert (await sh(lodging, script)).output == ""
+        await sh(lodging, "head -c 20971520 /dev/zero >big")
         with trio.fail_after(15):
             assert (await lodging.ended()).ending == "out_of_disk"
 
 
 @pytest.mark.control("processes")
+@pytest.mark.wants("Linux")
 async def test_a_lodging_at_its_cap_on_processes_refuses_a_command_and_goes_on(backend):
     code = """
         while not refused(lambda: os.fork() or (time.sleep(60), os._exit(0))):

@@ -35,12 +35,13 @@ async def exchange(sandbox, word):
 async def test_a_job_reaches_the_listener_and_not_the_nodes_loopback(backend):
     code = """
         import socket
-        print(refused(socket.create_connection, ("127.0.0.1", int(sys.argv[1]))), socket.if_nameindex()[0][1])
+        print(refused(socket.create_connection, ("127.0.0.1", int(sys.argv[1]))))
+        assert sys.platform != "linux" or socket.if_nameindex()[0][1] == "lo"
     """
     async with backend.open_sandbox(NETWORKED) as sandbox:
         assert await exchange(sandbox, "hello") == ("hello", "answer")
         with socket.create_server(("127.0.0.1", 0)) as nodes:
-            assert (await python(sandbox, code, nodes.getsockname()[1])).output == "True lo"
+            assert (await python(sandbox, code, nodes.getsockname()[1])).output == "True"
     assert sandbox.listener.fileno() == -1
 
 
@@ -65,11 +66,11 @@ async def test_connections_that_a_job_left_waiting_never_pass_for_the_next_jobs(
 async def test_a_job_does_not_hold_the_listener_and_cannot_take_its_port(backend):
     code = """
         import socket
-        print(*sorted(os.listdir("/proc/self/fd")))
+        print(*(each for each in range(256) if not refused(os.fstat, each)))
         print(refused(lambda: socket.create_server(("127.0.0.1", int(sys.argv[1])), reuse_port=True)))
     """
     async with backend.open_sandbox(NETWORKED) as sandbox:
-        assert (await python(sandbox, code, sandbox.listener.getsockname()[1])).output == "0 1 2 3\nTrue"
+        assert (await python(sandbox, code, sandbox.listener.getsockname()[1])).output == "0 1 2\nTrue"
 
 
 async def test_there_is_a_listener_only_where_it_is_asked_for_and_can_be_held_to(backend, sandbox, tier):

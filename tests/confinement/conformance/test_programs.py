@@ -8,7 +8,7 @@ from attrs import evolve
 
 from moorage.confinement.interface import Launch, Placement
 from moorage.confinement.tools import SYSTEM_PATH
-from tests.confinement.jobs import POLICY, finish, first_output, python, python_argv, run, sh
+from tests.confinement.jobs import POLICY, finish, first_output, python, python_argv, run, sh, stat
 
 
 def needs(program):
@@ -79,6 +79,7 @@ async def test_jobs_at_once_and_in_turn_each_have_port_8000(backend, sandbox):
     assert (await python(sandbox, code, "three")).output == "boundthree"
 
 
+@pytest.mark.wants("Linux")
 async def test_a_grandchild_reads_its_own_maps(sandbox):
     assert "[stack]" in (await sh(sandbox, "sh -c 'cat /proc/self/maps; true'; true")).output
 
@@ -104,9 +105,10 @@ async def test_git_commits(sandbox):
 
 
 async def test_archives_keep_modes_and_times(sandbox):
-    script = """
-        mkdir a b; echo x >a/f; ln -s f a/l; chmod 640 a/f; touch -d @1000 a/f; touch -hd @2000 a/l
-        tar -C a -c . | tar -C b -xp; cp -a b c; gzip c/f; stat -c '%a %Y' c/f.gz; stat -c %Y c/l
+    script = f"""
+        mkdir a b; echo x >a/f; ln -s f a/l; chmod 640 a/f
+        TZ=UTC0 touch -t 197001010016.40 a/f; TZ=UTC0 touch -ht 197001010033.20 a/l
+        tar -C a -cf - . | tar -C b -xpf -; cp -a b c; gzip c/f; {stat("%a %Y")} c/f.gz; {stat("%Y")} c/l
     """
     assert (await sh(sandbox, script)).output.split() == ["640", "1000", "2000"]
 
@@ -153,6 +155,7 @@ async def test_a_script_with_no_shebang_runs_under_sh(sandbox, tmp_path):
     assert (await run(sandbox, "./script", "it", placements=inputs)).output == "got it"
 
 
+@pytest.mark.wants("Linux")
 async def test_a_job_tunes_its_own_children(sandbox):
     code = """
         import resource, subprocess
@@ -166,5 +169,5 @@ async def test_a_job_tunes_its_own_children(sandbox):
 
 async def test_system_programs_run_where_written_ones_may_not(backend):
     async with backend.open_sandbox(evolve(POLICY, exec_written=False)) as sandbox:
-        result = await sh(sandbox, "cp /bin/true mine; echo copied; ./mine")
+        result = await sh(sandbox, "cp /usr/bin/true mine; echo copied; ./mine")
     assert (result.stdout, result.exit.code) == ("copied\n", 126)

@@ -50,7 +50,9 @@ async def test_no_wipe_touches_a_share(backend, data, part):
     share = data / part
     async with backend.open_sandbox(sharing(write=[share])) as sandbox:
         for count in ("1", "2", "3"):
-            script = 'ls "$TMPDIR/junk" 2>/dev/null || :; touch "$TMPDIR/junk"; echo >>"$1/n"; wc -l <"$1/n"'
+            script = (
+                'ls "$TMPDIR/junk" 2>/dev/null || :; touch "$TMPDIR/junk"; echo >>"$1/n"; grep -c ^ "$1/n"'
+            )
             assert (await sh(sandbox, script, share)).output == count
     assert ((share / "n").read_text(), (data / "out/old").read_text()) == ("\n\n\n", "old")
 
@@ -80,7 +82,7 @@ async def test_a_share_that_became_a_link_is_refused(backend, data, path):
     assert f"{data / path} is a link" in await refusal(backend, sharing([data / path]))
 
 
-async def test_what_cannot_be_shared_is_named_and_other_sandboxes_still_open(backend, data, folder):
+async def test_what_cannot_be_shared_is_named_and_other_sandboxes_still_open(backend, data, folder, tier):
     os.mkfifo(data / "pipe")
     for path in (
         data / "missing",
@@ -89,7 +91,7 @@ async def test_what_cannot_be_shared_is_named_and_other_sandboxes_still_open(bac
         "relative",
         f"{data}/in/..",
         "/tmp",
-        "/proc",
+        "/dev" if tier == "seatbelt" else "/proc",
     ):
         assert str(path) in await refusal(backend, sharing(write=[path]))
     async with backend.open_sandbox(sharing([data])) as sandbox:
@@ -124,7 +126,7 @@ async def test_private_paths_stay_hidden_in_a_share_and_cannot_be_moved_out_of_h
 
 @pytest.mark.control("exec_written")
 async def test_without_exec_written_a_writable_share_runs_nothing(backend, data):
-    script = 'cd "$1"; in/run; cp /bin/true out; out/true || echo refused'
+    script = 'cd "$1"; in/run; cp /usr/bin/true out; out/true || echo refused'
     async with backend.open_sandbox(sharing([data / "in"], [data / "out"], exec_written=False)) as sandbox:
         assert (await sh(sandbox, script, data)).output == "refused"
 
@@ -143,6 +145,7 @@ async def test_a_socket_of_the_nodes_in_a_share_is_out_of_reach_and_the_jobs_own
             assert (await python(sandbox, code, data)).output == "True False"
 
 
+@pytest.mark.wants("Linux")
 async def test_a_job_leaves_no_set_id_file_or_device_in_a_share(backend, data):
     code = """
         import stat
@@ -185,6 +188,7 @@ async def test_under_root_a_share_with_a_setuid_file_is_not_made_writable(backen
 
 
 @as_root
+@pytest.mark.wants("Linux")
 async def test_under_root_with_no_idmapping_a_closed_share_names_the_fix(tier, folder, outside):
     make_tree(outside, {"closed/inner/a": "", "open/a": ""})
     (outside / "closed").chmod(0o700)

@@ -45,6 +45,7 @@ test_descriptors = test_walls.test_a_job_inherits_only_its_three_streams
 test_the_view_of_processes = test_walls.test_a_job_sees_only_its_own_processes
 
 
+@pytest.mark.wants("Linux")
 async def test_the_call_that_only_the_keeper_needs_is_denied_to_tenants(lodging):
     code = """
         import ctypes, errno
@@ -56,11 +57,12 @@ async def test_the_call_that_only_the_keeper_needs_is_denied_to_tenants(lodging)
 
 @pytest.mark.control("exec_written")
 async def test_nothing_in_a_workspace_runs_where_written_files_may_not(backend):
-    script = 'for each in . ~ "$1"; do cp /bin/true "$each"; "$each/true" || echo refused; done'
+    script = 'for each in . ~ "$1"; do cp /usr/bin/true "$each"; "$each/true" || echo refused; done'
     async with lodge(backend, evolve(LASTING, exec_written=False)) as lodging:
         assert (await sh(lodging, script, lodging.memory_path)).output.split() == ["refused"] * 3
 
 
+@pytest.mark.wants("Linux")
 async def test_no_command_starts_in_a_folder_that_only_the_keeper_holds(lodging):
     """A tenant can make any folder that a later command starts in a link to one of these."""
     for number in range(3, 40):

@@ -1,5 +1,6 @@
 """One command among many: its streams, its terminal and its end."""
 
+import re
 import signal
 
 import pytest
@@ -18,7 +19,7 @@ async def test_a_command_has_its_streams_variables_and_folder(backend):
     script = 'cat /dev/stdin; echo "$A $B ${OMP_NUM_THREADS-all} $(pwd) $(ulimit -n)" >/dev/stderr; exit 3'
     async with lodge(backend, env={"A": "terms", "B": "terms"}) as lodging:
         await sh(lodging, "mkdir sub")
-        for cwd, inside in ("sub", f"{lodging.work_path}/sub"), ("/tmp", "/tmp"):
+        for cwd, inside in ("sub", f"{lodging.work_path}/sub"), ("/usr", "/usr"):
             async with lodging.spawn(shell(script, env={"B": "own"}, cwd=cwd)) as tenant:
                 await tenant.stdin.send_all(b"fed")
                 await tenant.stdin.aclose()
@@ -38,10 +39,10 @@ async def test_a_command_that_cannot_start_says_why(lodging):
         (Command([]), 127, "command not found"),
         (Command(["./orphan"]), 127, "its interpreter '/missing'"),
         (Command(["./text"]), 126, "permission denied"),
-        (Command(["true"], cwd="missing"), 126, "cannot start in /moorage/work/missing"),
+        (Command(["true"], cwd="missing"), 126, f"cannot start in {lodging.work_path}/missing"),
         (Command(["true", "\0"]), 126, "NUL"),
         (Command(["true"], env={"A=": ""}), 126, "not valid"),
-        (Command(["true", "x" * (1 << 20)]), 126, "too long"),
+        (Command(["true", "x" * (2 << 20)]), 126, "too long"),
     ):
         ending = (await run(lodging, command)).exit
         assert (ending.ending, ending.code, detail in ending.detail) == ("cannot_execute", code, True), ending
@@ -83,7 +84,7 @@ async def test_leaving_kills_those_of_the_group_that_outlive_the_hangup(lodging)
     await until(lambda: not sleeping(seconds))
 
 
-async def test_a_shell_has_a_controlling_terminal_with_job_control(lodging):
+async def test_a_shell_has_a_controlling_terminal_with_job_control(lodging, tier):
     seconds = unique_seconds()
     async with lodging.spawn(Command(["bash", "--norc"], env={"PS1": "ready> "}, terminal=(31, 97))) as bash:
 
@@ -92,7 +93,8 @@ async def test_a_shell_has_a_controlling_terminal_with_job_control(lodging):
             return await expect(bash, answer)
 
         await expect(bash, "ready> ")
-        await typed("echo $(tty) $(stty size </dev/tty) $TERM >&2\n", "/dev/pts/0 31 97 xterm-256color")
+        said = await typed("echo $(tty) $(stty size </dev/tty) $TERM >&2\n", " 31 97 xterm-256color")
+        assert re.search(r"/dev/pts/0 31" if tier != "seatbelt" else r"/dev/\S+ 31", said)
         for key, answer in ("\x1a", "Stopped"), ("\x03", "ready> "):
             await typed(f"sleep {seconds}\n", "\n")
             await until(lambda: [each for each in sleeping(seconds) if each.status() == "sleeping"])
@@ -140,11 +142,11 @@ async def test_a_tenant_that_neither_reads_nor_is_read_holds_up_only_itself(lodg
         with pytest.raises(trio.BrokenResourceError):
             await tenant.stdin.send_all(b"line\n" * (1 << 20))
 
-    command = shell("head -c 64M /dev/zero; touch finished", terminal=terminal)
+    command = shell("head -c 67108864 /dev/zero; touch finished", terminal=terminal)
     async with lodging.spawn(command) as tenant, trio.open_nursery() as nursery:
         nursery.start_soon(flood)
         await first_output(tenant)
-        assert (await sh(lodging, "head -c 64M /dev/zero | wc -c; ls")).output == str(64 << 20)
+        assert (await sh(lodging, "head -c 67108864 /dev/zero | wc -c; ls")).output == str(64 << 20)
         tenant.kill()
         await sh(lodging, "true")  # This comes after the kill. Until then, reading would let it write on.
         result = await finish(tenant)
@@ -155,7 +157,8 @@ async def test_what_a_command_leaves_in_the_background_goes_on_and_may_write(lod
     seconds = unique_seconds()
     script = """
         mkfifo go done
-        (cat go; head -c 1M /dev/zero; head -c 1M /dev/zero >&2; echo wrote >done; exec sleep "$1") &
+        fill() { head -c 1048576 /dev/zero; }
+        (cat go; fill; fill >&2; echo wrote >done; exec sleep "$1") &
         echo first
     """
     assert (await sh(lodging, script, seconds)).output == "first"
@@ -171,6 +174,7 @@ async def test_the_exit_comes_though_a_background_process_never_stops_writing(lo
     assert "last" in result.output
 
 
+@pytest.mark.wants("own /proc")
 async def test_orphans_are_reaped(lodging):
     script = "(sleep 0.01 & echo $! >pid); while test -e /proc/$(cat pid); do sleep 0.01; done; echo reaped"
     with trio.fail_after(20):

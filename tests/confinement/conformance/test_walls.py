@@ -4,6 +4,7 @@ import ctypes
 import os
 import socket
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -35,7 +36,8 @@ async def test_a_job_can_neither_read_nor_change_a_file_outside(backend, sandbox
         for name in (path, "link"):
             assert refused(open, name) and refused(open, name, "a") and refused(os.truncate, name, 0)
             assert refused(os.chmod, name, 0o777) and refused(os.utime, name)
-            assert refused(os.chown, name, -1, os.getgid()) and refused(os.setxattr, name, "user.a", b"")
+            assert refused(os.chown, name, -1, os.getgid())
+            assert sys.platform != "linux" or refused(os.setxattr, name, "user.a", b"")
         assert refused(os.link, path, "hard") and refused(os.rename, path, "moved")
         assert refused(os.unlink, path)
         assert refused(os.mkdir, folder + "/new") and refused(os.listdir, folder)
@@ -71,6 +73,7 @@ async def test_a_job_cannot_read_the_work_of_one_beside_it(backend, sandbox):
 
 
 @pytest.mark.control("network")
+@pytest.mark.wants("Linux")
 async def test_a_job_has_no_way_to_another_machine(sandbox):
     code = """
         import socket
@@ -106,7 +109,7 @@ async def test_a_job_cannot_reach_a_unix_socket_by_path_or_abstract(backend, san
     """
     with socket.socket(socket.AF_UNIX, kind) as named, socket.socket(socket.AF_UNIX, kind) as abstract:
         named.bind(f"{outside}/socket")
-        abstract.bind(f"\0{outside}/socket")
+        abstract.bind(f"\0{outside}/socket" if sys.platform == "linux" else f"{outside}/other")
         if kind == socket.SOCK_STREAM:
             named.listen()
             abstract.listen()
@@ -121,7 +124,7 @@ async def test_a_job_cannot_signal_trace_or_tune_a_process_outside(backend, sand
         pid = int(sys.argv[1])
         assert refused(os.kill, pid, 9) and refused(os.setpriority, os.PRIO_PROCESS, pid, 19)
         assert refused(open, "/proc/%d/mem" % pid) and refused(open, "/proc/%d/environ" % pid)
-        assert refused(resource.prlimit, pid, resource.RLIMIT_NOFILE, (9, 9))
+        assert sys.platform != "linux" or refused(resource.prlimit, pid, resource.RLIMIT_NOFILE, (9, 9))
     """
     identity = {"user": backend.owner[0], "group": backend.owner[1]} if backend.owner else {}
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, **identity) as bystander:
@@ -141,6 +144,7 @@ async def test_a_job_cannot_attach_the_nodes_shared_memory(sandbox):
 
 
 @pytest.mark.control("ipc")
+@pytest.mark.wants("Linux")
 async def test_a_job_cannot_tamper_with_what_starts_the_next(sandbox):
     report = "cd /proc/self; cat limits oom_score_adj; nice; umask; grep -E '^(SigIgn|Cpus)' status"
     before = (await sh(sandbox, report)).output
@@ -162,6 +166,7 @@ async def test_a_job_cannot_tamper_with_what_starts_the_next(sandbox):
     assert (await sh(sandbox, report)).output == before
 
 
+@pytest.mark.wants("Linux")
 async def test_a_job_has_no_privilege_and_can_gain_none(sandbox):
     script = """
         id -u; id -G; grep -E '^(CapPrm|CapEff|CapAmb|NoNewPrivs|SigIgn|SigBlk)' /proc/self/status
@@ -186,6 +191,7 @@ async def test_a_job_sees_only_its_own_processes(sandbox):
 
 
 @pytest.mark.control("exec_written")
+@pytest.mark.wants("Linux")
 async def test_a_written_program_runs_by_no_route(backend):
     code = """
         import shutil, subprocess

@@ -9,26 +9,27 @@ from moorage.confinement.interface import Command, GrantError, Launch, SandboxEr
 from tests.confinement import jobs
 from tests.confinement.jobs import POLICY, give_to_jobs, make_tree, python_argv
 from tests.confinement.tenants import LASTING, lodge, run, sh
-from tests.confinement.tiers import open_tier
+from tests.confinement.tiers import LACKS, open_tier
 
 lodges = pytest.mark.wants("lodging")
 
 
 @lodges
 async def test_work_and_home_outlast_the_sandbox_and_the_back_end_and_nothing_else_does(tier, folder):
-    folders = '. ~ /tmp /var/tmp /dev/shm "$1"'
+    folders = '. ~ "$TMPDIR" "$1"' + " /var/tmp /dev/shm" * ("own /tmp" not in LACKS[tier])
     async with open_tier(tier, folder, private=[folder.parent]) as backend, lodge(backend) as first:
         await sh(first, f'for each in {folders}; do echo "$each" >"$each/note"; done', first.memory_path)
-        assert (await sh(first, "pwd; echo ~")).output.split() == [first.work_path, first.home_path]
+        assert (await sh(first, "pwd; echo ~")).output.splitlines() == [first.work_path, first.home_path]
     async with open_tier(tier, folder, private=[folder.parent]) as backend, lodge(backend) as second:
         found = await sh(second, f'for each in {folders}; do cat "$each/note" || :; done', second.memory_path)
-        assert found.output.split() == [".", first.home_path]
+        assert found.output.splitlines() == [".", first.home_path]
         assert (backend.workspaces / "one/work/note").read_text() == ".\n"
 
 
 @lodges
+@pytest.mark.wants("memory folder")
 async def test_the_memory_folder_is_small_and_on_no_disk(lodging):
-    script = 'cd "$1"; stat -fc %T .; echo key >login; cat login; ! head -c 17M /dev/zero >big'
+    script = 'cd "$1"; stat -fc %T .; echo key >login; cat login; ! head -c 17825792 /dev/zero >big'
     assert (await sh(lodging, script, lodging.memory_path)).output.split() == ["tmpfs", "key"]
 
 
@@ -114,6 +115,7 @@ async def test_a_tier_that_cannot_lodge_gives_the_cause_and_the_fix(folder):
 
 
 @lodges
+@pytest.mark.wants("guests")
 async def test_a_scratch_workspace_goes_with_its_sandbox_and_a_lent_folder_is_read_only(backend, folder):
     lent = folder.parent / "lent"
     lent.mkdir()

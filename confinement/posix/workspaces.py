@@ -10,7 +10,6 @@ from pathlib import Path
 
 from moorage.confinement import trees
 from moorage.confinement.interface import GrantError, SandboxError
-from moorage.confinement.linux import view
 
 _NAME = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9_.-]{0,127}")
 
@@ -47,9 +46,9 @@ class Workspaces:
                 self._held.remove(name)
 
     def make(self, name: str, owner: tuple[int, int] | None) -> None:
-        """It blocks. Tenants see `work` and `home` as mount points, so they cannot replace either."""
+        """It blocks. A sandbox must keep its tenants from replacing `work` or `home`."""
         (self.folder / name).mkdir(mode=0o700, exist_ok=True)
-        for part in view.LASTING:
+        for part in ("work", "home"):
             path = self.folder / name / part
             path.mkdir(mode=0o755, exist_ok=True)
             status = path.lstat()

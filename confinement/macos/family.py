@@ -1,0 +1,87 @@
+"""Find and end processes by a mark in their profile. The keeper loads this: only the standard library.
+
+A mark is the name of a Mach service that nobody offers, and that the profile allows to be looked up. A
+process inherits its profile and can neither shed nor change it, whatever its parent, group and session.
+"""
+
+import os
+import signal
+import time
+from collections.abc import Container, Iterable
+from contextlib import suppress
+
+from moorage.confinement.macos import darwin
+
+ANY_JOB = "moorage.job"
+"""Every profile bears this one, whichever back end made it."""
+
+_ALLOWED, _DENIED = 0, 1
+_END_SECONDS = 10
+_END_PAUSE_SECONDS = 0.001
+# No number is given out twice within this long, so one that is in two such listings is one process.
+_FRESH_SECONDS = 1
+
+
+def bears(pid: int, mark: str) -> bool:
+    """A process with no profile, or a lax one, may look up anything; so it must also be denied a like name.
+
+    That is asked on both sides, in case the process dies meanwhile and the answers change their meaning.
+    """
+    decoy = f"{mark[:-1]}~"
+    questions = (decoy, _DENIED), (mark, _ALLOWED), (decoy, _DENIED)
+    return all(darwin.lookup_verdict(pid, service) == answer for service, answer in questions)
+
+
+class Family:
+    """The processes that bear one mark. Its methods block, and serve one thread at a time."""
+
+    def __init__(self, mark: str) -> None:
+        self._mark = mark
+        self._strangers: set[int] = set()
+        self._listed_at = 0.0
+
+    def members(self, newcomers: Container[int] = ()) -> list[int]:
+        """`newcomers` may have been seen before `sandbox-exec` had given them their profile."""
+        now = time.monotonic()
+        known = self._strangers if now - self._listed_at < _FRESH_SECONDS else set()
+        pids = darwin.own_users_pids()
+        found = [pid for pid in pids if (pid not in known or pid in newcomers) and bears(pid, self._mark)]
+        self._strangers, self._listed_at = set(pids).difference(found), now
+        return found
+
+
+def send(pids: Iterable[int], number: int) -> None:
+    """To members, and to their groups, which catches a child that was forked meanwhile.
+
+    A group lies within a session, and a job's sessions hold nothing but the job.
+    """
+    for pid in pids:
+        # macOS answers EPERM for a group with only the dead in it.
+        with suppress(ProcessLookupError, PermissionError):
+            if (group := os.getpgid(pid)) > 1 and group != os.getpgrp():
+                os.killpg(group, number)
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+
+
+def end(mark: str) -> None:
+    """Kill all that bear a mark, and wait until they are dead. It blocks, and may raise TimeoutError.
+
+    A process that keeps forking and exiting may be gone whenever it is asked about. So this is over only
+    when a listing has no process that is not known already to be a stranger.
+    """
+    deadline = time.monotonic() + _END_SECONDS
+    strangers: set[int] = set()
+    while unknown := (listed := set(darwin.own_users_pids())) - strangers:
+        strangers &= listed
+        found = False
+        for pid in unknown:
+            if bears(pid, mark):
+                send([pid], signal.SIGKILL)
+                found = True
+            else:
+                strangers.add(pid)
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"a sandbox's processes did not die within {_END_SECONDS} s")
+        if found:
+            time.sleep(_END_PAUSE_SECONDS)

@@ -1,0 +1,111 @@
+"""One job: lay out its inputs, run it under a watch, end all that it started, and tell what it changed."""
+
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+import trio
+from attrs import evolve
+
+from moorage.confinement.interface import Change, Exit, Launch, Output, SandboxError
+from moorage.confinement.macos.resident import Resident
+from moorage.confinement.macos.seat import Seat
+from moorage.confinement.macos.watch import Limits, Watch
+from moorage.confinement.posix.limits import thread_variables
+from moorage.confinement.workspace import BadInput
+from moorage.runtime.actor import tidy_in_thread
+
+
+@asynccontextmanager
+async def open_job(seat: Seat, launch: Launch) -> AsyncIterator["Job"]:
+    await trio.lowlevel.checkpoint()
+    seat.check_free("a sandbox runs one job at a time")
+    seat.busy = True
+    try:
+        job = Job(seat, launch)
+        if await job.start():
+            async with seat.serving(job.serve, job.kill):
+                yield job
+        else:
+            yield job
+    finally:
+        try:
+            if not seat.broken:  # Or a process may be left, which could lead the wipe astray with a link.
+                await tidy_in_thread(seat.storage.wipe)
+        except OSError as error:
+            seat.fail(error)
+        finally:
+            seat.busy = False
+
+
+class Job:
+    def __init__(self, seat: Seat, launch: Launch) -> None:
+        self._seat, self._launch = seat, launch
+        self._resident = Resident(seat, None)
+        self._watch: Watch | None = None
+        self._changes: Sequence[Change] | None = None
+        self.stdin = self._resident.stdin if launch.stdin else None
+
+    async def start(self) -> bool:
+        """Return whether there is a process to serve."""
+        seat, launch = self._seat, self._launch
+        try:
+            await trio.to_thread.run_sync(seat.storage.prepare, launch)
+            seat.drop_waiting()
+            self._resident.start()
+        except BadInput as error:
+            self._changes = []
+            self._resident.finish(Exit("cannot_execute", 126, str(error), 0, 0, None, False))
+            return False
+        except OSError as error:
+            raise SandboxError(seat.fail(error)) from error
+        while self._resident.kept:
+            os.close(self._resident.kept.pop())
+        if not launch.stdin:
+            self._resident.stdin.cut()
+        self._watch = Watch(seat, Limits(launch.memory_bytes, launch.disk_bytes, launch.timeout_seconds))
+        self._watch.residents.add(self._resident)
+        return True
+
+    async def serve(self) -> None:
+        seat, launch, resident, watch = self._seat, self._launch, self._resident, self._watch
+        assert watch
+        outcome: Exit | str = "The job could not be ended."
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(watch.run)
+                env = {**thread_variables(launch.cpus), **seat.env, **launch.env}
+                cwd = f"{seat.storage.work}/{launch.cwd}"
+                ended = await resident.attend(launch.argv, env, cwd, watch.thawed)
+                watch.bury(resident, ended)
+                watch.stop()
+            seat.drop_waiting()
+            outcome = seat.broken or await self._conclude(ended, watch)
+        except OSError as error:
+            outcome = seat.fail(error)
+        finally:
+            resident.finish(outcome)
+
+    async def receive(self) -> Output | Exit:
+        return await self._resident.receive()
+
+    def kill(self) -> None:
+        if self._watch:
+            self._watch.stop()
+
+    def freeze(self, frozen: bool) -> None:
+        if self._watch:
+            self._watch.freeze(frozen)
+
+    def changes(self, limit: int) -> list[Change]:
+        if self._changes is None:
+            raise RuntimeError("a job's changes are known only after its exit")
+        return list(self._changes[:limit])
+
+    async def _conclude(self, ended: Exit | str, watch: Watch) -> Exit:
+        assert isinstance(ended, Exit)
+        if ended.ending in ("exit", "signal") and (verdict := await watch.disk_verdict()):
+            ended = evolve(ended, ending=verdict[0], code=verdict[1], detail=verdict[2])
+        self._changes = await trio.to_thread.run_sync(self._seat.storage.changes)
+        peak = watch.peak_bytes or None
+        return evolve(ended, cpu_seconds=watch.cpu_seconds, peak_memory_bytes=peak, wrote=bool(self._changes))
