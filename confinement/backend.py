@@ -21,6 +21,10 @@ def open_backend(folder: Path, *, private: Sequence[Path] = ()) -> AbstractAsync
         from moorage.confinement.macos.backend import open_macos_backend
 
         return open_macos_backend(folder, private=private)
+    if sys.platform == "win32":
+        from moorage.confinement.windows.backend import open_windows_backend
+
+        return open_windows_backend(folder, private=private)
     raise SandboxError(
         f"Moorage cannot confine jobs on {sys.platform}. Run the node on Linux, macOS or Windows, "
         "or in a Linux virtual machine on this one."

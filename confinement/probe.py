@@ -33,6 +33,8 @@ if sys.platform == "linux":
     from moorage.confinement.linux import probing
 elif sys.platform == "darwin":
     from moorage.confinement.macos import probing
+elif sys.platform == "win32":
+    from moorage.confinement.windows import probing
 else:  # No back end opens there, so nothing is measured.
     from moorage.confinement.posix import probing
 
@@ -186,6 +188,8 @@ class _Probe:
         if "done" in outcome.findings:
             # A quota is granted at the start of each period, so a short job can get up to twice its share.
             share = outcome.exit.cpu_seconds / outcome.exit.wall_seconds
+            # A system that keeps no limit may keep no account either, so the job may give its own.
+            share = max([share, *map(float, outcome.findings.get("share", []))])
             self._judge("cpu", f"used {share:.2f} CPUs of {_CPUS}" if share > 2.5 * _CPUS else "")
 
     def _judge_limit(self, name: str, outcome: _Outcome, ending: str) -> None:

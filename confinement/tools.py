@@ -6,6 +6,7 @@ layout contributes its own parts, and an unknown one only the usual parts of a p
 """
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -18,19 +19,23 @@ _SYSTEM = tuple(map(Path, ("/usr", "/bin", "/sbin", "/lib", "/lib64")))
 _STORES = tuple(map(Path, ("/opt", "/nix/store", "/gnu/store", "/home/linuxbrew/.linuxbrew")))
 _NEVER_WITHIN = tuple(map(Path, ("/proc", "/sys", "/dev", "/etc")))
 _NEVER_WHOLE = tuple(map(Path, ("/home", "/root", "/tmp", "/var/tmp", "/run", "/mnt", "/media", "/srv")))
-_SECRETS = (
+SECRETS = (
     *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".password-store", ".pki", ".mozilla"),
     *(".netrc", ".git-credentials", ".npmrc", ".pypirc", ".config/gh", ".config/gcloud"),
     *(".local/share/keyrings", ".cargo/credentials", ".cargo/credentials.toml"),
 )
-_PREFIX_PARTS = ("bin", "sbin", "lib", "lib64", "libexec", "include", "share")
+PREFIX_PARTS = ("bin", "sbin", "lib", "lib64", "libexec", "include", "share")
 # Not pyenv.d: its hook makes every `pip install` fail, by rewriting shims that a job cannot write to.
 _PYENV_PARTS = ("bin", "libexec", "plugins", "shims", "versions", "version")
-_RUSTUP_PARTS = ("toolchains", "settings.toml", "update-hashes")
+RUSTUP_PARTS = ("toolchains", "settings.toml", "update-hashes")
 
 
 def discover_tools(environ: Mapping[str, str], private: Sequence[Path]) -> Tools:
     """The tools of a shell with these variables. It reads the disk, so call it in a thread."""
+    if sys.platform == "win32":
+        from moorage.confinement.windows import tools
+
+        return tools.discover_tools(environ, private)
     home = _absolute(environ.get("HOME")) or Path.home()
     search = _Search(home, private)
     for store in _STORES:
@@ -49,7 +54,7 @@ def discover_tools(environ: Mapping[str, str], private: Sequence[Path]) -> Tools
 
     # CARGO_HOME stays unset: cargo then writes under the job's own HOME, and finds no credentials there.
     rustup = _absolute(environ.get("RUSTUP_HOME")) or home / ".rustup"
-    if any(os.path.exists(f"{entry}/rustup") for entry in path) and search.parts(rustup, _RUSTUP_PARTS):
+    if any(os.path.exists(f"{entry}/rustup") for entry in path) and search.parts(rustup, RUSTUP_PARTS):
         env["RUSTUP_HOME"] = str(rustup)
 
     user_base = _absolute(environ.get("PYTHONUSERBASE")) or home / ".local"
@@ -64,7 +69,7 @@ class _Search:
     def __init__(self, home: Path, private: Sequence[Path]) -> None:
         homes = {_real(home), _real(Path(os.path.expanduser("~")))}
         self._private = [_real(path) for path in private]
-        self._secrets = [_real(each / name) for each in homes for name in _SECRETS]
+        self._secrets = [_real(each / name) for each in homes for name in SECRETS]
         self._mixed = [
             *_NEVER_WHOLE,
             *(each / name for each in homes for name in ("", ".local/share", ".config", ".cache")),
@@ -141,11 +146,11 @@ class _Search:
             # Conda, a JDK and Go spread over the whole prefix. Dot files such as .condarc hold tokens.
             self.parts(prefix, [name for name in _names(prefix) if not name.startswith(".")])
         elif folder.name in ("bin", "sbin"):
-            self.parts(prefix, _PREFIX_PARTS)
+            self.parts(prefix, PREFIX_PARTS)
 
     def _virtual_environment(self, prefix: Path) -> None:
         # Never the folder itself, which `python -m venv .` makes the root of a project.
-        self.parts(prefix, (*_PREFIX_PARTS, "pyvenv.cfg"))
+        self.parts(prefix, (*PREFIX_PARTS, "pyvenv.cfg"))
         try:
             lines = (prefix / "pyvenv.cfg").read_text(errors="replace").splitlines()
         except OSError:

@@ -47,6 +47,10 @@ def walk(top: str) -> Iterator[tuple[str, os.stat_result]]:
 
 def remove(path: str) -> None:
     """Remove whatever is at `path`, if anything."""
+    if sys.platform == "win32":  # There `lstat` takes a junction for a folder.
+        from moorage.confinement.windows import folders
+
+        return folders.remove(path)
     try:
         status = _unlock(path, os.lstat(path))
     except FileNotFoundError:

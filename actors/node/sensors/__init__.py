@@ -22,6 +22,8 @@ if sys.platform == "linux":
     from moorage.actors.node.sensors.linux import LinuxMachine as ThisMachine
 elif sys.platform == "darwin":
     from moorage.actors.node.sensors.macos import MacosMachine as ThisMachine
+elif sys.platform == "win32":
+    from moorage.actors.node.sensors.windows import WindowsMachine as ThisMachine
 else:
     ThisMachine = Machine
 
