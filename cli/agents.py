@@ -292,7 +292,8 @@ def _sign_in(name: str, subscription: BySubscription) -> str:
     with tempfile.TemporaryDirectory(prefix="moorage-login-") as home:
         file = Path(home, subscription.file)
         file.parent.mkdir(parents=True, exist_ok=True)
-        env = {key: value for key, value in os.environ.items() if key not in _OTHER_HOMES} | {"HOME": home}
+        env = {key: value for key, value in os.environ.items() if key not in _OTHER_HOMES}
+        env |= dict.fromkeys(system.HOME_VARIABLES, home)
         screen.note(f"running `{command}`; sign in there, and leave it if it stays open")
         before = signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is how some of them are left.
         try:

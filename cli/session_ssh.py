@@ -8,6 +8,7 @@ import os
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -18,6 +19,7 @@ from moorage.cli import conduct
 from moorage.cli.session_terminals import reach, session_id
 from moorage.cli.terminal import printable, screen
 from moorage.model.errors import MoorageError
+from moorage.runtime import paths, system
 from moorage.web.client.api import Api
 from moorage.web.client.line import Line, Message
 from moorage.web.client.sessions import session_path
@@ -76,26 +78,20 @@ def _account(api: Api, session: str) -> str:
     return name
 
 
+def _proxy_command(api: Api, session: str) -> str:
+    python = paths.slashed(sys.executable), "-P", "-m", "moorage"
+    place = f"--home={api.home.path.as_posix()}", f"--url={api.url or ''}"
+    words = [*python, "session", "ssh-config", "--stdio", *place, session]
+    return subprocess.list2cmdline(words) if system.NAME == "windows" else shlex.join(words)
+
+
 def _block(api: Api, session: str, alias: str, folder: Path) -> str:
     def path(name: str) -> str:
-        return '"{}"'.format(re.sub(r'["\\]', r"\\\g<0>", str(folder / name)))
+        return '"{}"'.format(re.sub(r'["\\]', r"\\\g<0>", (folder / name).as_posix()))
 
-    place = [f"MOORAGE_HOME={api.home.path}", f"MOORAGE_URL={api.url or ''}"]
-    proxy = [
-        "env",
-        *place,
-        sys.executable,
-        "-P",
-        "-m",
-        "moorage",
-        "session",
-        "ssh-config",
-        "--stdio",
-        session,
-    ]
     settings = {
         "User": _account(api, session),
-        "ProxyCommand": shlex.join(proxy),
+        "ProxyCommand": _proxy_command(api, session),
         "IdentityFile": path("identity"),
         "IdentitiesOnly": "yes",
         "IdentityAgent": "none",
@@ -116,13 +112,17 @@ def _block(api: Api, session: str, alias: str, folder: Path) -> str:
 @click.command("ssh-config")
 @session_id
 @click.option("--stdio", is_flag=True, help="Be the ProxyCommand that the block names.")
-def ssh_config(session: str, stdio: bool) -> int:
+@click.option("--home", "moorage_home", hidden=True)
+@click.option("--url", "moorage_url", hidden=True)
+def ssh_config(session: str, stdio: bool, **place: str | None) -> int:
     """Print a Host block, with which ssh, scp and editors reach the session.
 
     \b
       moorage session ssh-config 3fa8 > ~/.ssh/moorage-3fa8
       ssh -F ~/.ssh/moorage-3fa8 moorage-3fa8c0de51b7
     """
+    # Windows has no `env` with which the block could set these.
+    os.environ.update({name.upper(): value for name, value in place.items() if value is not None})
     api, shown = reach(session)
     if not re.fullmatch(r"[0-9a-f]+", session := shown["id"]):
         raise MoorageError(f"what answers at {api.url} is not a Moorage coordinator")

@@ -14,11 +14,13 @@ NAME = _here.NAME
 STOP_SIGNALS = _here.STOP_SIGNALS
 LONGEST_WAIT_SECONDS = _here.LONGEST_WAIT_SECONDS
 OWNER_BITS = _here.OWNER_BITS
+HOME_VARIABLES = _here.HOME_VARIABLES
 
 prepare_command = _here.prepare_command
 prepare_daemon = _here.prepare_daemon
 usable_cpus = _here.usable_cpus
 receive = _here.receive
+program = _here.program
 
 locked = _here.locked
 make_private = _here.make_private

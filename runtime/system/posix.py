@@ -21,6 +21,8 @@ LONGEST_WAIT_SECONDS: float | None = None
 """How long the main thread may wait for a lock or a socket at a stretch, if Ctrl-C is to be heeded."""
 OWNER_BITS = 0o400
 """The permissions that a file must keep, for its owner to read and delete it."""
+HOME_VARIABLES: tuple[str, ...] = ("HOME",)
+"""Those by which programs find the user's home."""
 
 OPEN_FILES = 65536, 10240
 """The first that is allowed. macOS has a limit below the one that it states."""
@@ -48,6 +50,11 @@ def usable_cpus() -> int:
     if sys.platform == "linux":
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def program(name: str) -> str:
+    """The first word of a command that runs it from PATH, and never from the current folder."""
+    return name
 
 
 def receive(connected: socket.socket, most_bytes: int) -> bytes:

@@ -26,6 +26,7 @@ NAME = "windows"
 STOP_SIGNALS: tuple[signal.Signals, ...] = signal.SIGTERM, signal.SIGBREAK
 LONGEST_WAIT_SECONDS: float | None = 0.2
 OWNER_BITS = 0o600
+HOME_VARIABLES: tuple[str, ...] = "HOME", "USERPROFILE"
 
 LOCK_POLL_SECONDS = 0.02
 IN_USE_SECONDS = 2
@@ -50,7 +51,7 @@ raw_terminal = windows_console.raw
 
 
 def prepare_command() -> None:
-    # Or a `git.exe` in the current folder, which may be a stranger's, would be run in place of the real one.
+    # What `program` does, for `shutil.which` and for the programs that this one starts.
     os.environ["NoDefaultCurrentDirectoryInExePath"] = "1"  # noqa: SIM112
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
@@ -72,6 +73,14 @@ def prepare_daemon() -> None:
 
 def usable_cpus() -> int:
     return os.cpu_count() or 1
+
+
+def program(name: str) -> str:
+    """Windows would look in the current folder first, where a job's output may be called `git.exe`."""
+    for folder in (each.strip('"') for each in os.get_exec_path()):
+        if os.path.isabs(folder) and os.path.isfile(file := os.path.join(folder, f"{name}.exe")):
+            return file
+    raise FileNotFoundError(errno.ENOENT, "it is not on PATH", name)
 
 
 def receive(connected: socket.socket, most_bytes: int) -> bytes:

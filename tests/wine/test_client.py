@@ -7,6 +7,7 @@ import random
 import select
 import signal
 import subprocess
+import termios
 import time
 
 import pytest
@@ -170,7 +171,7 @@ def session(windows):
     windows.write("tool", "#!/bin/sh\ncat\n")
     session = json.loads(windows("session", "new", "--agent", "none", "--dir", ".", "--json").stdout)["id"]
     yield session
-    windows("session", "rm", "--force", session)
+    windows("session", "rm", session)
 
 
 @pytest.mark.exhaustive
@@ -210,9 +211,31 @@ def test_a_shell_gets_each_key_from_a_console(windows, session):
     with subprocess.Popen(command, env=windows.env, cwd=windows.cwd, **streams) as process:
         try:
             read_until(b"ready")
-            os.write(near, "aé\x1a".encode())
-            read_until(b"61c3a91a")
+            eventually(lambda: not termios.tcgetattr(far)[3] & termios.ICANON)  # From Wine's first read.
+            os.write(near, "aé\r".encode())  # Wine leaves Ctrl-C and its like to the Linux terminal.
+            read_until(b"61c3a90d")
             assert process.wait(60) == 5
         finally:
             process.kill()
             os.close(near), os.close(far)
+
+
+@pytest.mark.exhaustive
+def test_the_proxy_command_for_ssh_runs_with_no_shell_and_only_the_token(wine_bed, windows, session):
+    block = windows("session", "ssh-config", session).stdout
+    command = block.partition("ProxyCommand ")[2].partition("\n")[0]
+    script = "import subprocess, sys; subprocess.run(sys.argv[1], stdin=subprocess.DEVNULL)"
+    said = wine_bed.python("-c", script, command, env={"MOORAGE_TOKEN": windows.env["MOORAGE_TOKEN"]})
+    assert said.stdout.startswith("SSH-2.0-"), said.stderr
+
+
+@pytest.mark.exhaustive
+def test_a_git_in_the_current_folder_is_not_run(wine_bed, windows):
+    windows.write(".git/HEAD", "")
+    windows.write("git.exe", (wine_bed.prefix / "drive_c/windows/system32/hostname.exe").read_bytes())
+    script = """if True:
+        import sys
+        from moorage import Client
+        sys.addaudithook(lambda event, words: event == "subprocess.Popen" and print(words[1]))
+        print(Client().run(["ls"], inputs=".").stdout, end="")"""
+    assert wine_bed.python("-c", script, env=windows.env, cwd=windows.cwd).stdout == "git.exe\n"

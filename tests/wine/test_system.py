@@ -26,7 +26,7 @@ def test_a_home_is_closed_to_others_and_its_locks_exclude(wine, tmp_path):
         print(json.dumps([before, after, taken]))"""
     before, after, taken = ask(wine, tmp_path, script)
     assert ";WD)" in before and ";WD)" not in after
-    assert (tmp_path / "home").stat().st_mode & 0o077 == 0
+    assert (tmp_path / "home").stat().st_mode & 0o007 == 0  # Wine gives the administrators the group's bits.
     assert taken == [False, False, True, False]
 
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import IO, Any
 
 from moorage.model.errors import MoorageError
+from moorage.runtime import system
 
 _KEPT_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH")
 
@@ -34,7 +35,8 @@ class Git:
             own |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": value}
         pipes: dict[str, Any] = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         try:
-            return subprocess.Popen(["git", "-C", self.folder, *words], env=own | dict(env or {}), **pipes)
+            command = [system.program("git"), "-C", self.folder, *words]
+            return subprocess.Popen(command, env=own | dict(env or {}), **pipes)
         except FileNotFoundError:
             raise MoorageError("that needs git on this machine; install it") from None
 

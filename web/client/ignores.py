@@ -8,6 +8,7 @@ from typing import Any
 from pathspec import GitIgnoreSpec
 
 from moorage.model.files import parents
+from moorage.runtime import system
 
 Rules = tuple[tuple[str, GitIgnoreSpec], ...]
 """Ignore files, the weakest first, each with the folder that its patterns start from."""
@@ -73,7 +74,7 @@ class Ignores:
     def _git(self, *words: str) -> list[str]:
         try:
             found = subprocess.run(
-                ["git", *words], cwd=self._top, stdin=subprocess.DEVNULL, capture_output=True
+                [system.program("git"), *words], cwd=self._top, stdin=subprocess.DEVNULL, capture_output=True
             )
         except OSError:
             return []

@@ -11,7 +11,7 @@ from moorage.model.changes import Version
 from moorage.model.errors import MoorageError
 from moorage.model.files import is_within, parents
 from moorage.model.merging import Local, Pulled, merge, sides
-from moorage.runtime import paths
+from moorage.runtime import paths, system
 from moorage.web.client.destination import Destination
 from moorage.web.client.receipts import Receipts
 
@@ -109,7 +109,6 @@ def _merge_text(destination: Destination, receipts: Receipts, *contents: str) ->
         base, theirs = (text.replace(b"\n", b"\r\n") for text in (base, theirs))
     # With no repository, it reads no attributes and has no drivers.
     command = [
-        "git",
         "merge-file",
         "-p",
         "-q",
@@ -117,7 +116,7 @@ def _merge_text(destination: Destination, receipts: Receipts, *contents: str) ->
     ]
     try:
         done = subprocess.run(
-            command,
+            [system.program("git"), *command],
             cwd="/",
             env=os.environ | {"GIT_DIR": os.devnull},
             stdin=subprocess.DEVNULL,
