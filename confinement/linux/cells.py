@@ -9,6 +9,7 @@ import resource
 from moorage.confinement.linux import grants, landlock, namespaces, processes, seccomp, syscalls, view, wire
 from moorage.confinement.linux.broker import Broker
 from moorage.confinement.linux.leaf import Leaf
+from moorage.confinement.linux.spawning import spawn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,8 +19,6 @@ if TYPE_CHECKING:
     from moorage.confinement.linux.lodging.group import Group
 
 _IPC_RMID = 0
-# All are at their default already, but the C library asks about each one that it is not told to reset.
-_SIGNALS = (*range(1, 32), *range(35, 65))
 _CANNOT_CONFINE, _CANNOT_EXECUTE, _LISTENER = b"c", b"x", b"l"
 
 
@@ -91,11 +90,8 @@ class NamespaceCell:
         return landlock.RUN
 
     def spawn(self, program: str, argv: list[str], env: dict[str, str], stdio: Sequence[int]) -> int:
-        actions = [(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate(stdio)]
         try:
-            return os.posix_spawn(
-                program, argv, env, file_actions=actions, setsid=True, setsigmask=(), setsigdef=_SIGNALS
-            )
+            return spawn(program, argv, env, stdio)
         except OSError as error:
             raise CannotExecute(error.errno) from None
 

@@ -59,7 +59,10 @@ def try_exec() -> None:
         loaders = {line.split()[-1] for line in maps if "/ld-" in line}
 
     def from_memory() -> bool:
-        descriptor = os.memfd_create("sh", 0)
+        if hasattr(os, "memfd_create"):
+            descriptor = os.memfd_create("sh", 0)
+        else:  # This Python was built against an old C library. A refusal's -1 fails the next line.
+            descriptor = __import__("ctypes").CDLL(None).memfd_create(b"sh", 0)
         os.write(descriptor, program)
         return runs(f"/proc/self/fd/{descriptor}", "-c", ":")
 

@@ -77,10 +77,10 @@ def _birth(proc: int, pid: int) -> bytes | None:
 
 def _kill(proc: int, pid: int, born: bytes) -> None:
     with suppress(ProcessLookupError):
-        handle = os.pidfd_open(pid)
+        handle = syscalls.call("pidfd_open", pid, 0)  # Not every Python has these two.
         try:
             if _birth(proc, pid) == born:
-                signal.pidfd_send_signal(handle, signal.SIGKILL)
+                syscalls.call("pidfd_send_signal", handle, signal.SIGKILL, None, 0)
                 death = select.poll()
                 death.register(handle, select.POLLIN)
                 if not death.poll(_DEATH_MILLISECONDS):
