@@ -139,7 +139,13 @@ def run_private(home: Home) -> None:
         raise
 
 
-def run_public(home: Home, settings: Settings, flags: dict[str, Any]) -> None:
+def run_public(
+    home: Home, settings: Settings, flags: dict[str, Any], ready: Callable[[], None] = lambda: None
+) -> None:
+    def started(_: Offer | None) -> None:
+        starting.close()
+        ready()
+
     home.create()
     start_logging(logging.StreamHandler(sys.stderr), settings)
     with ExitStack() as starting:
@@ -175,7 +181,7 @@ def run_public(home: Home, settings: Settings, flags: dict[str, Any]) -> None:
                 frames,
                 exposure,
                 flags["with_node"],
-                lambda _: starting.close(),
+                started,
             ).run()
 
 

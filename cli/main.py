@@ -37,6 +37,7 @@ _COMMANDS = {
     "join-code": "fleet",
     "node": "serve",
     "nodes": "fleet",
+    "service": "service",
     "pool": "pools",
     "console": "users",
     "user": "users",

@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import trio
@@ -22,7 +22,13 @@ from moorage.web.client.home import Home
 log = logging.getLogger(__name__)
 
 
-def run(home: Home, settings: Settings, code: JoinCode | None, addresses: Sequence[str]) -> None:
+def run(
+    home: Home,
+    settings: Settings,
+    code: JoinCode | None,
+    addresses: Sequence[str],
+    ready: Callable[[], None] = lambda: None,
+) -> None:
     async def serve(ending: Ending) -> None:
         name, insist = machine_name(settings), settings.node_name is not None
         member = membership.load(folder)
@@ -33,6 +39,7 @@ def run(home: Home, settings: Settings, code: JoinCode | None, addresses: Sequen
                 "this machine has not joined a fleet; add --join with a code from `moorage join-code`"
             )
         log.info("this is the node %s", member.name)
+        ready()
         if insist and name != member.name:
             log.warning("it keeps the name that it joined under; to rename it, revoke it and join again")
         tether = Tether(folder, member, addresses, ending.fail)

@@ -9,6 +9,7 @@ from moorage.cli.flags import CPUS, SIZE, parsed, together
 from moorage.model.addresses import split_address
 from moorage.model.errors import MoorageError, UsageError
 from moorage.model.settings import LOG_FORMATS, Settings, parse_label, parse_name
+from moorage.runtime.joincode import JoinCode
 from moorage.web.client.home import Home, check_coordinator_can_run
 
 _PORT = click.IntRange(0, 65535)
@@ -43,7 +44,7 @@ _node_flags = together(
 _log_format = click.option("--log-format", type=click.Choice(LOG_FORMATS), help="How to write the log.")
 
 
-def _settings(home: Home, flags: dict[str, Any]) -> Settings:
+def settings_of(home: Home, flags: dict[str, Any]) -> Settings:
     """Flags replace the single values of config.toml, and add to its lists."""
     from moorage.model.network import parse_shares
 
@@ -112,7 +113,7 @@ def coordinator(private: bool, **flags: Any) -> None:
     if private:
         coordinator_process.run_private(home)
     else:
-        coordinator_process.run_public(home, _settings(home, flags), flags)
+        coordinator_process.run_public(home, settings_of(home, flags), flags)
 
 
 @click.command()
@@ -132,14 +133,16 @@ def node(code: str | None, join_file: Any, addresses: tuple[str, ...], **flags: 
       moorage node --join CODE --cpus 4 --memory 8G
     """
     from moorage.cli import node_process
-    from moorage.runtime.joincode import JoinCode
 
+    home = Home()
+    node_process.run(home, settings_of(home, flags), join_code(code, join_file), addresses)
+
+
+def join_code(code: str | None, join_file: Any) -> JoinCode | None:
     if code is not None and join_file is not None:
         raise UsageError("give --join or --join-file, not both")
     text = _text_of(join_file.read(4096)) if join_file else code
     try:
-        decoded = None if text is None else JoinCode.decode(text)
+        return None if text is None else JoinCode.decode(text)
     except ValueError as error:
         raise MoorageError(str(error)) from None
-    home = Home()
-    node_process.run(home, _settings(home, flags), decoded, addresses)

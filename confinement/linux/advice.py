@@ -2,7 +2,12 @@
 
 import os
 import sys
+import textwrap
 from pathlib import Path
+
+
+def apparmor_profile(name: str, interpreter: str) -> str:
+    return f'abi <abi/4.0>,\nprofile {name} "{interpreter}" flags=(unconfined) {{\n  userns,\n}}\n'
 
 
 def explain(failure: str, proc: Path = Path("/proc")) -> str:
@@ -27,10 +32,7 @@ def explain(failure: str, proc: Path = Path("/proc")) -> str:
             "AppArmor denies them to programs that have no profile "
             "(kernel.apparmor_restrict_unprivileged_userns). "
             "Leave that setting on, and allow this one interpreter. Save as /etc/apparmor.d/moorage:\n"
-            "  abi <abi/4.0>,\n"
-            f'  profile moorage "{os.path.realpath(sys.executable)}" flags=(unconfined) {{\n'
-            "    userns,\n"
-            "  }\n"
+            f"{textwrap.indent(apparmor_profile('moorage', os.path.realpath(sys.executable)), '  ')}"
             "and run: sudo apparmor_parser -r /etc/apparmor.d/moorage\n"
             "That covers every script of this interpreter; `python -m venv --copies` gives Moorage its own."
         )

@@ -51,10 +51,10 @@ class Guest:
         self._qemu: subprocess.Popen | None = None
         self._logins: dict[str, Login] = {}
 
-    def boot(self) -> None:
+    def boot(self, *kernel_options: str) -> None:
         console = self._folder / "console"
         with console.open("w") as log:
-            self._qemu = self._start(self._qemu_command(), stdout=log, stderr=log)
+            self._qemu = self._start(self._qemu_command(kernel_options), stdout=log, stderr=log)
 
         def said() -> str:
             return console.read_text(errors="replace")
@@ -64,6 +64,13 @@ class Guest:
         finally:
             assert READY in said(), f"the guest did not boot:\n{said()[-4000:]}"
         self._port = self._ssh_port()
+
+    def reboot(self) -> None:
+        """In good order, and then with all that is enabled, which the first boot leaves out."""
+        self.login("root")("systemctl mask getty.target; systemctl reboot", code=None)  # Consoles need udev.
+        self._qemu.wait(PATIENCE_SECONDS)
+        self.cut_power()
+        self.boot("systemd.wants=multi-user.target")
 
     def cut_power(self) -> None:
         """The disk keeps what the guest had sent to it, for the next `boot`."""
@@ -93,14 +100,14 @@ class Guest:
         self._running.callback(process.kill)
         return process
 
-    def _qemu_command(self) -> list[str]:
+    def _qemu_command(self, kernel_options: tuple[str, ...]) -> list[str]:
         board, console = _BOARDS[self._image.architecture]
         return [
             *(f"qemu-system-{MACHINES[self._image.architecture]}", *board, "-accel", "tcg"),
             *("-smp", "1", "-m", "2G", "-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio"),
             *("-kernel", f"{self._image.folder}/vmlinuz-{self._kernel}"),
             *("-initrd", f"{self._image.folder}/initrd-{self._kernel}"),
-            *("-append", f"console={console} {_KERNEL_OPTIONS}"),
+            *("-append", " ".join([f"console={console}", _KERNEL_OPTIONS, *kernel_options])),
             # The host's cache stands for the platter: it outlives QEMU, so it need never be flushed.
             *("-drive", f"file={self._folder}/root.ext4,format=raw,if=virtio,cache=unsafe"),
             *("-drive", f"file={self._folder}/checkout.ext4,format=raw,if=virtio,readonly=on"),
@@ -155,6 +162,11 @@ class Login:
                 yield process
             finally:
                 process.kill()
+
+    def send(self, file: Path, name: str) -> None:
+        with file.open("rb") as content:
+            copy = self.command(f"cat >{shlex.quote(name)}")
+            subprocess.run(copy, stdin=content, check=True, timeout=PATIENCE_SECONDS)
 
     def share_port(self, port: int) -> None:
         """Make a port on the host's loopback answer on the guest's too. The guest has no other way out."""

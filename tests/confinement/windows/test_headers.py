@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from moorage.confinement.windows import acls, calls, layouts
+from moorage.installers.windows import calls as service_calls
+from moorage.installers.windows import winsvc
 from tests.commands import need
 
 pytestmark = pytest.mark.slow
@@ -23,7 +25,7 @@ NEWER = {
         ("WTSINFOEXW", "WTSINFOEX_LEVEL1_W", "WTSSessionInfoEx", "WTS_SESSIONSTATE_LOCK"), "wtsapi32.h"
     ),
 }
-CALLS = [each for each in vars(calls).values() if isinstance(each, calls.Call)]
+CALLS = [each for each in (vars(calls) | vars(service_calls)).values() if isinstance(each, calls.Call)]
 
 PRELUDE = """
 #define _WIN32_WINNT 0x0A00
@@ -52,12 +54,12 @@ template <class R, class... A> constexpr long long widths(R (*)(A...)) {
 
 
 def claims():
-    for name, value in vars(layouts).items():
+    for name, value in (vars(layouts) | vars(winsvc)).items():
         if name in NEWER and name not in (HEADERS / NEWER[name]).read_text():
             continue
         if isinstance(value, int):
             yield f"(DWORD)({name}) == {value}u"
-        elif isinstance(value, type) and value.__module__ == layouts.__name__:
+        elif isinstance(value, type) and value.__module__ in (layouts.__name__, winsvc.__name__):
             yield f"sizeof({name}) == {ctypes.sizeof(value)} && alignof({name}) == {ctypes.alignment(value)}"
             for field, kind in value._fields_:
                 yield f"__builtin_offsetof({name}, {field}) == {getattr(value, field).offset}"

@@ -1,0 +1,84 @@
+"""What every package does with the system's services, as it is installed, replaced and removed.
+
+Only those services are touched that run on this package's Python.
+"""
+
+import os
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from moorage.installers import services
+from moorage.installers.interface import ROLES, Init
+from moorage.model.errors import MoorageError, UsageError
+from moorage.model.logins import text_of
+
+DROP_FOLDER = Path("/etc/moorage")
+_MOST_BYTES = 1 << 16
+
+
+class Request(NamedTuple):
+    code: str
+    flags: list[str]
+
+
+def stop_services() -> None:
+    """A daemon loads modules and starts keepers all its life, so it must not outlive its own files."""
+    for init, role in _own_services():
+        init.stop(role)
+
+
+def start_services() -> None:
+    for init, role in _own_services():
+        if init.is_enabled(role):
+            init.start(role)
+
+
+def remove_services() -> None:
+    for init, role in _own_services():
+        services.uninstall(init, role)
+
+
+@contextmanager
+def request_to_join(properties: Sequence[str]) -> Iterator[Request | None]:
+    """The code and flags that were left for the install, if any. A dropped code goes once it is taken."""
+    dropped = None
+    if sys.platform == "win32":
+        # In the order of moorage.wxs. Its FLAGS have been split already, as a command line's are.
+        code, file, *flags = properties or ("", "")
+        if code and file:
+            raise UsageError("give JOINCODE or JOINFILE, not both")
+        code = _read(Path(file)) if file else code
+    else:
+        code, text = os.environ.get("MOORAGE_JOIN_CODE", ""), os.environ.get("MOORAGE_NODE_FLAGS", "")
+        if not code and (DROP_FOLDER / "join-code").exists():
+            (dropped := DROP_FOLDER / "join-code").chmod(0o600)
+            code = _read(dropped)
+        if code and not text and (DROP_FOLDER / "node-flags").exists():
+            text = _read(DROP_FOLDER / "node-flags")
+        try:
+            flags = shlex.split(text)
+        except ValueError as error:
+            raise UsageError(f"the node's flags cannot be read: {error}; quote them as for a shell") from None
+    yield Request(code, flags) if code else None
+    if dropped:
+        dropped.unlink()
+
+
+def _read(file: Path) -> str:
+    with file.open("rb") as opened:
+        text = text_of(opened.read(_MOST_BYTES), str(file))
+    if not text.strip() and file.name != "node-flags":
+        raise UsageError(f"{file} is empty; put a code from `moorage join-code` in it")
+    return text
+
+
+def _own_services() -> list[tuple[Init, str]]:
+    try:
+        (init,) = services.find_inits()
+    except MoorageError:  # As in a container, or a root that is being built.
+        return []
+    return [(init, role) for role in ROLES if sys.executable in (init.read(role) or "")]
