@@ -17,12 +17,13 @@ SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 
 _SYSTEM = tuple(map(Path, ("/usr", "/bin", "/sbin", "/lib", "/lib64")))
 _STORES = tuple(map(Path, ("/opt", "/nix/store", "/gnu/store", "/home/linuxbrew/.linuxbrew")))
-_NEVER_WITHIN = tuple(map(Path, ("/proc", "/sys", "/dev", "/etc")))
+_NEVER_WITHIN = tuple(map(Path, ("/proc", "/sys", "/dev", "/etc", "/private/etc", "/System/Volumes")))
 _NEVER_WHOLE = tuple(map(Path, ("/home", "/root", "/tmp", "/var/tmp", "/run", "/mnt", "/media", "/srv")))
+_NEVER_WHOLE += tuple(map(Path, ("/Users", "/Volumes", "/private/tmp", "/private/var/tmp")))
 SECRETS = (
     *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".password-store", ".pki", ".mozilla"),
     *(".netrc", ".git-credentials", ".npmrc", ".pypirc", ".config/gh", ".config/gcloud"),
-    *(".local/share/keyrings", ".cargo/credentials", ".cargo/credentials.toml"),
+    *(".local/share/keyrings", ".cargo/credentials", ".cargo/credentials.toml", "Library/Keychains"),
 )
 PREFIX_PARTS = ("bin", "sbin", "lib", "lib64", "libexec", "include", "share")
 # Not pyenv.d: its hook makes every `pip install` fail, by rewriting shims that a job cannot write to.
@@ -72,7 +73,7 @@ class _Search:
         self._secrets = [_real(each / name) for each in homes for name in SECRETS]
         self._mixed = [
             *_NEVER_WHOLE,
-            *(each / name for each in homes for name in ("", ".local/share", ".config", ".cache")),
+            *(each / name for each in homes for name in ("", ".local/share", ".config", ".cache", "Library")),
         ]
         kept = *self._mixed, *self._secrets
         self._holders = {folder for each in kept for folder in (each, *each.parents)}

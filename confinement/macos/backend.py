@@ -29,6 +29,7 @@ from moorage.confinement.interface import (
 from moorage.confinement.macos import darwin, family, profile, reach
 from moorage.confinement.macos.job import open_job
 from moorage.confinement.macos.lifeline import Lifeline, end_keepers
+from moorage.confinement.macos.listener import Listener
 from moorage.confinement.macos.lodging import open_lodging
 from moorage.confinement.macos.seat import Seat
 from moorage.confinement.macos.storage import Storage
@@ -45,7 +46,6 @@ TIER = "seatbelt"
 _OLDEST_DARWIN = 24
 _GPU = "metal"
 _SCRATCH = "scratch"
-_BACKLOG = 1024
 _INTENDED = {
     "files": Control("enforced", "a Seatbelt profile that denies by default"),
     "network": Control("enforced", "Seatbelt lets no network socket connect or listen"),
@@ -181,7 +181,6 @@ class MacosBackend:
             raise SandboxError(f"No job can be confined on this machine.\n{self._obstacle}")
         self._check(policy)
         folder = f"{self._seats}/{next(self._numbers)}"
-        # A keeper or a process of an earlier node could not take a later sandbox's mark for its own.
         mark = f"{self.name}.{secrets.token_hex(8)}"
 
         def remove() -> None:
@@ -193,7 +192,8 @@ class MacosBackend:
                 stack.enter_context(self._workspaces.held(policy.workspace))
             try:
                 try:
-                    listener = _listen(stack) if policy.network else None
+                    if listener := Listener(mark) if policy.network else None:
+                        stack.callback(listener.shut)
                     sandbox = await trio.to_thread.run_sync(self._build, policy, folder, mark, listener)
                 except OSError as error:
                     raise SandboxError(f"A sandbox could not be made: {error}") from error
@@ -234,9 +234,7 @@ class MacosBackend:
         if policy.prefix and (policy.prefix.parent != self._prefixes or policy.prefix.name == ".."):
             raise GrantError(f"The prefix {policy.prefix} is not directly in {self._prefixes}.")
 
-    def _build(
-        self, policy: Policy, folder: str, mark: str, listener: socket.socket | None
-    ) -> "MacosSandbox":
+    def _build(self, policy: Policy, folder: str, mark: str, listener: Listener | None) -> "MacosSandbox":
         zones = self._reach.zones(policy)
         os.mkdir(folder)
         workspace = None
@@ -282,7 +280,7 @@ class MacosBackend:
 class MacosSandbox:
     def __init__(self, seat: Seat, files_path: str, workspace: Path | None) -> None:
         self._seat = seat
-        self.listener = seat.listener
+        self.listener: socket.socket | None = seat.listener
         self.prefix_path = str(seat.policy.prefix) if seat.policy.prefix else None
         self.files_path = files_path
         self.workspace = workspace
@@ -307,23 +305,13 @@ def _environment(policy: Policy) -> dict[str, str]:
         user = pwd.getpwuid(os.geteuid()).pw_name
     env = {"PATH": ":".join(SYSTEM_PATH), "USER": user, "LOGNAME": user, "LANG": "en_US.UTF-8"}
     # Git gives up on a settings file that it sees and cannot read.
-    env |= {"GIT_CONFIG_NOSYSTEM": "1", **dict(policy.tools.env)}
+    env["GIT_CONFIG_NOSYSTEM"] = "1"
+    # Or Apple's tar adds a `._` file for each one that has an extended attribute.
+    env["COPYFILE_DISABLE"] = "1"
+    env |= dict(policy.tools.env)
     if policy.prefix:
         env |= {"MOORAGE_PREFIX": str(policy.prefix), "PATH": f"{policy.prefix}/bin:{env['PATH']}"}
     return env
-
-
-def _listen(stack: ExitStack) -> socket.socket:
-    def stop_waiters() -> None:
-        with suppress(OSError, ValueError):  # The proxy may have closed it already.
-            trio.lowlevel.notify_closing(listener)
-
-    listener = stack.enter_context(socket.socket())
-    stack.callback(stop_waiters)
-    listener.bind(("127.0.0.1", 0))
-    listener.listen(_BACKLOG)
-    listener.setblocking(False)
-    return listener
 
 
 async def _release(work: Callable[[], None]) -> None:

@@ -6,6 +6,7 @@ Numbers and layouts are those of <libproc.h>, <sys/proc_info.h>, <sys/resource.h
 
 import ctypes
 import os
+import socket
 import stat
 from ctypes import POINTER, byref, c_char, c_char_p, c_int, c_int64, c_size_t, c_uint16, c_uint32, c_uint64
 from ctypes import c_void_p as address
@@ -14,7 +15,10 @@ from functools import cache
 PROC_UID_ONLY = 4
 PROC_PIDLISTFDS = 1
 PROX_FDTYPE_VNODE = 1
+PROX_FDTYPE_SOCKET = 2
 PROC_PIDFDVNODEPATHINFO = 2
+PROC_PIDFDSOCKETINFO = 3
+SOCKINFO_TCP = 2
 RUSAGE_INFO_V1 = 1
 CLONE_NOOWNERCOPY = 2
 
@@ -58,6 +62,19 @@ class VnodeInfo(ctypes.Structure):
         ("vst_blocks", c_int64),
         ("_unread_3", c_uint64 * 6),
         ("vip_path", c_char * 1024),
+    )
+
+
+class SocketInfo(ctypes.Structure):
+    """`struct socket_fdinfo`, laid flat as it is for TCP. Its ports are in network order."""
+
+    _fields_ = (
+        ("_unread_1", c_uint64 * 32),
+        ("soi_kind", c_int),
+        ("_unread_2", c_int),
+        ("insi_fport", c_int),
+        ("insi_lport", c_int),
+        ("_unread_3", c_uint64 * 65),
     )
 
 
@@ -137,22 +154,37 @@ def usage(pid: int) -> tuple[float, int]:
 
 def nameless_files(pid: int) -> dict[tuple[int, int], int]:
     """The bytes on disk of each deleted file that a process holds open, by device and inode."""
-    room = max(0, _system().proc_pidinfo(pid, PROC_PIDLISTFDS, 0, None, 0)) // ctypes.sizeof(FdInfo)
-    entries = (FdInfo * (room + _SPARE_ENTRIES))()
-    filled = max(0, _system().proc_pidinfo(pid, PROC_PIDLISTFDS, 0, entries, ctypes.sizeof(entries)))
     found = {}
-    for entry in entries[: filled // ctypes.sizeof(FdInfo)]:
-        info = _vnode(pid, entry.proc_fd) if entry.proc_fdtype == PROX_FDTYPE_VNODE else None
+    for descriptor in _descriptors(pid, PROX_FDTYPE_VNODE):
+        info = _vnode(pid, descriptor)
         if info and stat.S_ISREG(info.vst_mode) and not info.vst_nlink:
             found[info.vst_dev, info.vst_ino] = info.vst_blocks * 512
     return found
 
 
-def _vnode(pid: int, descriptor: int) -> VnodeInfo | None:
-    info = VnodeInfo()
+def tcp_ports(pid: int) -> set[tuple[int, int]]:
+    """The near and the far port of each TCP socket that a process holds."""
+    found, info = set(), SocketInfo()
+    for descriptor in _descriptors(pid, PROX_FDTYPE_SOCKET):
+        if _fill(info, pid, descriptor, PROC_PIDFDSOCKETINFO) and info.soi_kind == SOCKINFO_TCP:
+            found.add((socket.ntohs(info.insi_lport & 0xFFFF), socket.ntohs(info.insi_fport & 0xFFFF)))
+    return found
+
+
+def _descriptors(pid: int, kind: int) -> list[int]:
+    room = max(0, _system().proc_pidinfo(pid, PROC_PIDLISTFDS, 0, None, 0)) // ctypes.sizeof(FdInfo)
+    entries = (FdInfo * (room + _SPARE_ENTRIES))()
+    filled = max(0, _system().proc_pidinfo(pid, PROC_PIDLISTFDS, 0, entries, ctypes.sizeof(entries)))
+    return [each.proc_fd for each in entries[: filled // ctypes.sizeof(FdInfo)] if each.proc_fdtype == kind]
+
+
+def _fill(info: ctypes.Structure, pid: int, descriptor: int, flavor: int) -> bool:
     size = ctypes.sizeof(info)
-    filled = _system().proc_pidfdinfo(pid, descriptor, PROC_PIDFDVNODEPATHINFO, byref(info), size)
-    return info if filled == size else None
+    return bool(_system().proc_pidfdinfo(pid, descriptor, flavor, byref(info), size) == size)
+
+
+def _vnode(pid: int, descriptor: int) -> VnodeInfo | None:
+    return info if _fill(info := VnodeInfo(), pid, descriptor, PROC_PIDFDVNODEPATHINFO) else None
 
 
 def spelling(path: str) -> str:

@@ -1,8 +1,9 @@
 """One job: lay out its inputs, run it under a watch, end all that it started, and tell what it changed."""
 
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
+from itertools import islice
 
 import trio
 from attrs import evolve
@@ -43,7 +44,9 @@ class Job:
         self._seat, self._launch = seat, launch
         self._resident = Resident(seat, None)
         self._watch: Watch | None = None
-        self._changes: Sequence[Change] | None = None
+        # A job may make any number, so they are found only as they are asked for.
+        self._changes: list[Change] = []
+        self._more_changes: Iterator[Change] = iter(())
         self.stdin = self._resident.stdin if launch.stdin else None
 
     async def start(self) -> bool:
@@ -54,7 +57,6 @@ class Job:
             seat.drop_waiting()
             self._resident.start()
         except BadInput as error:
-            self._changes = []
             self._resident.finish(Exit("cannot_execute", 126, str(error), 0, 0, None, False))
             return False
         except OSError as error:
@@ -98,14 +100,19 @@ class Job:
             self._watch.freeze(frozen)
 
     def changes(self, limit: int) -> list[Change]:
-        if self._changes is None:
+        if not self._resident.over.is_set():
             raise RuntimeError("a job's changes are known only after its exit")
-        return list(self._changes[:limit])
+        try:
+            self._changes += islice(self._more_changes, max(0, limit - len(self._changes)))
+        except OSError as error:
+            raise SandboxError(f"The job's changes could not be read: {error}") from error
+        return self._changes[:limit]
 
     async def _conclude(self, ended: Exit | str, watch: Watch) -> Exit:
         assert isinstance(ended, Exit)
         if ended.ending in ("exit", "signal") and (verdict := await watch.disk_verdict()):
             ended = evolve(ended, ending=verdict[0], code=verdict[1], detail=verdict[2])
-        self._changes = await trio.to_thread.run_sync(self._seat.storage.changes)
+        self._more_changes = self._seat.storage.changes()
+        await trio.to_thread.run_sync(self._changes.extend, islice(self._more_changes, 1))
         peak = watch.peak_bytes or None
         return evolve(ended, cpu_seconds=watch.cpu_seconds, peak_memory_bytes=peak, wrote=bool(self._changes))

@@ -100,7 +100,9 @@ class _Rules:
         filters = []
         for top, inside in holes.items():
             whole = f"(subpath {self.name(top)})"
-            less = "".join(f" (require-not (subpath {self.name(hole)}))" for hole in inside)
+            # `subpath` alone is reported not to cover the making of that very path.
+            kinds = [f"({kind} {self.name(hole)})" for hole in inside for kind in ("literal", "subpath")]
+            less = "".join(f" (require-not {each})" for each in kinds)
             filters.append(f"(require-all {whole}{less})" if less else whole)
         return filters
 

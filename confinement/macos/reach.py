@@ -58,9 +58,11 @@ class Reach:
             zones[_share(path, private, writable=True)] = "write"
         writable = [path for path, access in zones.items() if access == "write"]
 
+        home = spelled(os.path.expanduser("~"))
         settings = (f"/etc/{name}" for name in _SETTINGS)
         for path in _existing((*_SYSTEM, *glob.glob(_XCODES), *settings, *policy.tools.roots)):
-            if not is_within(path, *hidden, *writable):
+            # PATH may name the home in another letter case, which the search for tools would not notice.
+            if not is_within(path, *hidden, *writable) and not is_within(home, path):
                 zones.setdefault(path, "read")
         # Read-only even in a writable share, since the node and its keeper run it unconfined.
         for path in _existing(self._launcher):

@@ -1,15 +1,15 @@
 """What one sandbox's commands have in common."""
 
 import itertools
-import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 import trio
 from attrs import define, field
 
 from moorage.confinement.interface import Policy, SandboxError
 from moorage.confinement.macos.lifeline import Lifeline
+from moorage.confinement.macos.listener import Listener
 from moorage.confinement.macos.profile import Profile
 from moorage.confinement.macos.storage import Storage
 from moorage.runtime.actor import ungrouped
@@ -26,7 +26,7 @@ class Seat:
     env: Mapping[str, str]
     storage: Storage
     lifeline: Lifeline
-    listener: socket.socket | None
+    listener: Listener | None
     broken: str | None = None
     busy: bool = False
     numbers: Iterator[int] = field(factory=itertools.count)
@@ -42,13 +42,8 @@ class Seat:
         return self.broken
 
     def drop_waiting(self) -> None:
-        """While no process of a job is alive."""
-        while self.listener and self.listener.fileno() != -1:
-            try:
-                with suppress(ConnectionError):
-                    self.listener.accept()[0].close()
-            except BlockingIOError:
-                return
+        if self.listener:
+            self.listener.drop_waiting()
 
     @asynccontextmanager
     async def serving(

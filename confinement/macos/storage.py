@@ -4,7 +4,7 @@ import errno
 import os
 import stat
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, cast
 
@@ -12,6 +12,9 @@ from moorage.confinement import trees, workspace
 from moorage.confinement.interface import Change, Launch
 from moorage.confinement.macos import darwin
 from moorage.confinement.posix import disk
+
+# No path on macOS can name anything deeper.
+_MAX_DEPTH = 512
 
 
 class Storage:
@@ -49,16 +52,14 @@ class Storage:
 
     def measure(self) -> int:
         """The disk that has been taken, beyond a job's inputs. It may be running."""
-        return sum(disk.usage(path, _open_folder) for path in self.folders) - self._given_bytes
+        return sum(disk.usage(path, _open_folder, _MAX_DEPTH) for path in self.folders) - self._given_bytes
 
     def free_bytes(self) -> list[int]:
         return [each.f_bfree * each.f_frsize for each in (os.statvfs(Path(p).parent) for p in self.folders)]
 
-    def changes(self) -> Sequence[Change]:
-        return [
-            Change(path, cast(Literal["file", "folder", "link"], kind), source, mode, size)
-            for path, kind, source, mode, size in self._copied.changes()
-        ]
+    def changes(self) -> Iterator[Change]:
+        for path, kind, source, mode, size in self._copied.changes():
+            yield Change(path, cast(Literal["file", "folder", "link"], kind), source, mode, size)
 
     def wipe(self) -> None:
         """A new folder has none of the attributes and flags that a job gave to the old one."""

@@ -36,6 +36,7 @@ class _Sample(NamedTuple):
     cpu_seconds: float
     memory_bytes: int
     nameless_bytes: int
+    buried_seconds: float
 
 
 class Watch:
@@ -53,7 +54,7 @@ class Watch:
         self._frozen_seconds = 0.0
         self._escapes = 0
         self._stopped = False
-        self._last = _Sample(0, 0.0, 0, 0)
+        self._last = _Sample(0, 0.0, 0, 0, 0.0)
         self._ceiling_bytes = limits.disk_bytes or 0
         self._thawed, self._roused = trio.Event(), trio.Event()
         self._thawed.set()
@@ -136,7 +137,9 @@ class Watch:
             self._seat.policy.max_processes,
             self._limits.memory_bytes,
         )
-        self._escapes += was_stopped and self._stopped and sample.cpu_seconds > before.cpu_seconds
+        # A tenant that is killed or hung up on in a freeze has to run in order to end.
+        if was_stopped and self._stopped and sample.buried_seconds == before.buried_seconds:
+            self._escapes += sample.cpu_seconds > before.cpu_seconds
         if now >= self._deadline():
             self.stop(("timeout", 124, f"it ran past its limit of {self._limits.timeout_seconds:g} s"))
         elif self._escapes > _MAX_ESCAPES:
@@ -170,7 +173,7 @@ class Watch:
             for pid in members if self._limits.disk_bytes is not None else ():
                 nameless |= darwin.nameless_files(pid)
             memory = sum(size for _, size in usages.values())
-            return _Sample(len(members), buried + seconds, memory, sum(nameless.values()))
+            return _Sample(len(members), buried + seconds, memory, sum(nameless.values()), buried)
 
         self._last = sample = await _apart(take)
         self._stopped = frozen

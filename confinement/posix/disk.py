@@ -15,10 +15,11 @@ UNMEASURABLE_BYTES = 1 << 62
 _ONLY_TO_NAME = getattr(os, "O_PATH", os.O_RDONLY)
 
 
-def usage(top: str, open_folder: Callable[[str, int], tuple[int, list[str]]]) -> int:
+def usage(top: str, open_folder: Callable[[str, int], tuple[int, list[str]]], max_depth: int = 0) -> int:
     """Walk by descriptors, since a running job can swap any folder for a link.
 
     `open_folder` opens a name in a parent, following no link, and gives its descriptor and its names.
+    Each level holds a descriptor, so a caller that needs its own for other work sets `max_depth`.
     """
     total = 0
     linked = set()
@@ -30,6 +31,8 @@ def usage(top: str, open_folder: Callable[[str, int], tuple[int, list[str]]]) ->
             if not names:
                 os.close(trail.pop()[0])
                 continue
+            if 0 < max_depth < len(trail):
+                return UNMEASURABLE_BYTES
             name = names.pop()
             try:
                 status = os.lstat(name, dir_fd=folder)

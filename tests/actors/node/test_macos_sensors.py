@@ -1,8 +1,10 @@
 """The macOS readings. `ioreg` and the thermometers are scripts that print what real Macs were seen to."""
 
 import os
+import plistlib
 import secrets
 import shutil
+import subprocess
 import sys
 import time
 from types import SimpleNamespace
@@ -11,9 +13,10 @@ import psutil
 import pytest
 
 from moorage.actors.node import sensors
-from moorage.actors.node.sensors import Sensors, macos
+from moorage.actors.node.sensors import Sensors, macos, macos_heat
 from moorage.confinement.interface import Launch
 from moorage.model.owner_rules import OwnerRules
+from tests.commands import need
 from tests.confinement.jobs import POLICY, first_output
 from tests.confinement.macos.conftest import built, stood_in, tier  # noqa: F401
 from tests.confinement.tiers import open_tier
@@ -106,3 +109,33 @@ async def test_a_jobs_orphan_does_not_pass_for_the_owners_program(tier, tmp_path
         if sys.platform == "linux":  # A Mac names a process for the link's target.
             monkeypatch.setattr(macos.family, "ANY_JOB", "another.mark")
             assert machine.signs().program_running is True
+
+
+HID = """
+#include <string.h>
+typedef struct { const char *name; double celsius; } Sensor;
+static Sensor sensors[] = {{"PMU tdie1", 44.5}, {0, 47.25}, {"silent", 0}, {"PMU tcal", 51.85}};
+static const char *matching;
+const void *CFDataCreate(void *a, const char *bytes, long count) { return strndup(bytes, count); }
+const void *CFPropertyListCreateWithData(void *a, void *data, long o, void *f, void *e) { return data; }
+const void *CFStringCreateWithCString(void *a, const char *text, int e) { return strdup(text); }
+_Bool CFStringGetCString(const char *text, char *into, long n, int e) { return strncpy(into, text, n); }
+long CFArrayGetCount(Sensor *all) { return 4; }
+void *CFArrayGetValueAtIndex(Sensor *all, long index) { return all + index; }
+void *IOHIDEventSystemClientCreate(void *a) { return sensors; }
+void IOHIDEventSystemClientSetMatching(void *client, const char *given) { matching = given; }
+void *IOHIDEventSystemClientCopyServices(void *client) { return strstr(matching, "65280") ? client : 0; }
+const void *IOHIDServiceClientCopyProperty(Sensor *s, char *k) { return strcmp(k, "Product") ? 0 : s->name; }
+void *IOHIDServiceClientCopyEvent(Sensor *s, long k, int o, long t) { return k == 15 && s->celsius ? s : 0; }
+double IOHIDEventGetFloatValue(Sensor *s, int field) { return field == 983040 ? s->celsius : 0; }
+"""
+
+
+def test_the_script_reads_each_thermometer_of_a_stand_in_for_the_hid_system(tmp_path, capfd):
+    need("cc")
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "hid"], input=HID.encode(), check=True
+    )
+    macos_heat.main(str(tmp_path / "hid"))
+    assert macos.hottest_of(capfd.readouterr().out) == 47.25
+    assert plistlib.loads(macos_heat._MATCHING) == {"PrimaryUsagePage": 0xFF00, "PrimaryUsage": 5}

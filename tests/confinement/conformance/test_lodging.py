@@ -54,14 +54,17 @@ async def test_a_port_on_its_own_loopback_is_reached_and_never_the_nodes(lodging
 async def test_tenants_reach_the_listener_and_the_given_files(backend):
     code = """
         import socket
-        socket.create_connection(("127.0.0.1", int(sys.argv[1]))).sendall(open(sys.argv[2], "rb").read())
+        connection = socket.create_connection(("127.0.0.1", int(sys.argv[1])))
+        connection.sendall(open(sys.argv[2], "rb").read())
+        print("sent"); sys.stdin.read()
     """
     policy = evolve(LASTING, network=True, files=(("note", b"given"),))
     async with backend.open_sandbox(policy) as sandbox, sandbox.lodge(Terms()) as lodging:
         argv = python_argv(code, sandbox.listener.getsockname()[1], f"{sandbox.files_path}/note")
-        assert (await run(lodging, Command(argv))).output == ""
-        with sandbox.listener.accept()[0] as connection:
-            assert connection.recv(9) == b"given"
+        async with lodging.spawn(Command(argv)) as tenant:
+            await expect(tenant, "sent")
+            with sandbox.listener.accept()[0] as connection:
+                assert connection.recv(9) == b"given"
 
 
 async def test_a_swept_command_leaves_nothing_and_spares_what_others_left(either):

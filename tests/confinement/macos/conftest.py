@@ -6,6 +6,14 @@ from tests.commands import need
 from tests.confinement.macos import stand_in
 from tests.confinement.tiers import suited
 
+# These cases are shared with the conformance suite, so a mark on one would hold there too.
+LONG = ("two_hundred", "past_the_bound", "gigabyte", "tree_deeper", "workspaces_a_locked", "quick_succession")
+
+
+def pytest_itemcollected(item):
+    if any(part in item.name for part in LONG):
+        item.add_marker("exhaustive")
+
 
 @pytest.fixture(scope="session")
 def built(tmp_path_factory):

@@ -5,6 +5,7 @@
  * Built with -DPROGRAM it is the program, and otherwise the library.
  */
 #define _GNU_SOURCE
+#include <arpa/inet.h>
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -66,6 +67,12 @@ struct vnode_fdinfowithpath {
     } stat;
     int type, pad, fsid[2];
     char path[1024];
+};
+
+struct socket_fdinfo {
+    char before[256];
+    int kind, reserved, fport, lport;
+    char after[520];
 };
 
 /* Apple silicon's: a tick is 125/3 ns. */
@@ -150,14 +157,33 @@ int proc_pidinfo(int pid, int flavor, uint64_t argument, int *entries, int size)
     char path[64];
     snprintf(path, sizeof path, "/proc/%d/fd", pid);
     int count = flavor == 1 && !argument ? numbers_in(path, entries, size / 8, 2) : 0;
-    for (int index = 0; entries && index < count; index++) entries[2 * index + 1] = 1;
+    for (int index = 0; entries && index < count; index++) {
+        struct stat found;
+        snprintf(path, sizeof path, "/proc/%d/fd/%d", pid, entries[2 * index]);
+        entries[2 * index + 1] = !stat(path, &found) && S_ISSOCK(found.st_mode) ? 2 : 1;
+    }
     return 8 * count;
+}
+
+static int find_tcp(ino_t wanted, struct socket_fdinfo *info) {
+    const char *form = "%*s %*x:%x %*x:%x %*s %*s %*s %*s %*s %*s %lu";
+    FILE *table = fopen("/proc/net/tcp", "re");
+    unsigned near, far;
+    unsigned long inode;
+    *info = (struct socket_fdinfo){0};
+    for (char line[256]; table && fgets(line, sizeof line, table);)
+        if (sscanf(line, form, &near, &far, &inode) == 3 && inode == wanted)
+            *info = (struct socket_fdinfo){.kind = 2, .fport = htons(far), .lport = htons(near)};
+    if (table) fclose(table);
+    return sizeof *info;
 }
 
 int proc_pidfdinfo(int pid, int descriptor, int flavor, struct vnode_fdinfowithpath *info, int size) {
     char path[64];
     struct stat found;
     snprintf(path, sizeof path, "/proc/%d/fd/%d", pid, descriptor);
+    if (flavor == 3 && size == sizeof(struct socket_fdinfo) && !stat(path, &found))
+        return find_tcp(found.st_ino, (struct socket_fdinfo *)info);
     if (flavor != 2 || size != sizeof *info || stat(path, &found)) return 0;
     *info = (struct vnode_fdinfowithpath){.stat = {
         .dev = found.st_dev, .mode = found.st_mode, .nlink = found.st_nlink, .ino = found.st_ino,

@@ -1,11 +1,13 @@
 """A real coordinator, and a real node on the macOS back end under the stand-in."""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
 
+from moorage.confinement.posix import places
 from tests.agents.doubles import add_double
 from tests.commands import PYTHON
 from tests.sessions.steering import Steered
@@ -43,9 +45,9 @@ def test_a_node_whose_sandbox_confines_nothing_says_so_and_takes_no_work(stood_i
 
 
 def test_jobs_setups_and_sessions_take_their_paths_from_the_sandbox(stood_in, new_fleet):
-    fleet = new_fleet()
+    fleet = new_fleet(name="Application Support")
     cli = fleet.cli
-    join(fleet, stood_in, "credulous")
+    node = join(fleet, stood_in, "credulous")
     cli.write("in.txt", "given")
     setup = 'mkdir "$MOORAGE_PREFIX/bin"; ln -s /bin/cat "$MOORAGE_PREFIX/bin/show"'
     script = 'show in.txt >out.txt; head -n 1 "$SSL_CERT_FILE"; echo "$SSL_CERT_FILE" >&2'
@@ -66,3 +68,7 @@ def test_jobs_setups_and_sessions_take_their_paths_from_the_sandbox(stood_in, ne
     session.sh("echo changed >made")
     session("pull", "--to", "pulled")
     assert (cli.cwd / "pulled/made").read_text() == "changed\n"
+    assert node.stop() == 0 and node.command.leftovers() == []
+    # A home with a space in its path has its prefixes elsewhere, and nothing sweeps those.
+    (seats,) = node.command.home.glob("*/seats")
+    shutil.rmtree(places.shared_prefixes(seats))

@@ -27,9 +27,15 @@ STRUCTURES = {
     darwin.RusageInfo: "rusage_info_v1",
     darwin.FdInfo: "proc_fdinfo",
     darwin.VnodeInfo: "vnode_fdinfowithpath",
+    darwin.SocketInfo: "socket_fdinfo",
     darwin.Timebase: "mach_timebase_info",
 }
-NESTED = {"vst": "pvip.vip_vi.vi_stat.", "vip": "pvip."}
+NESTED = {
+    "vst": "pvip.vip_vi.vi_stat.",
+    "vip": "pvip.",
+    "soi": "psi.",
+    "ins": "psi.soi_proto.pri_tcp.tcpsi_ini.",
+}
 C_TYPES = {
     ctypes.c_int: "int",
     ctypes.c_uint32: "uint32_t",

@@ -210,6 +210,7 @@ async def test_the_probe_sees_through_a_sandbox_exec_that_confines_nothing(stood
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 async def test_cancellation_at_any_checkpoint_leaves_nothing(tier, folder):
     async def whole_life():
         async with open_tier(tier, folder) as backend:

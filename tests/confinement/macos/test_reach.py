@@ -146,3 +146,9 @@ async def test_a_guest_is_refused_with_the_next_step(backend):
     with pytest.raises(SandboxError, match="Use a Linux node"):
         async with backend.open_sandbox(evolve(POLICY, scratch=True, kvm=True)):
             pytest.fail("the sandbox opened")
+
+
+async def test_a_tool_that_turns_out_to_be_the_home_is_not_shown(backend, commands, real, monkeypatch):
+    monkeypatch.setenv("HOME", str(make_tree(real, {".ssh/id": ""})))
+    sandbox, _ = await walls(backend, commands, tools=Tools((str(real),)))
+    assert not sandbox.allows("file-read-data", f"{real}/.ssh/id")
