@@ -17,6 +17,7 @@ from pathlib import Path
 import pytest
 
 from tests.commands import ROOT, Moorage, need
+from tests.fleets import Daemon
 from tests.wine.forwarder import forwarding_dll
 
 SITE = Path(__file__).parent / "site"
@@ -29,6 +30,12 @@ _CLONE_NEWNET = 0x4000_0000
 def windows_path(path):
     """How Wine names a path of this machine."""
     return f"Z:{os.path.abspath(path)}".replace("/", "\\")
+
+
+def start_daemon(command, *words):
+    """Python under Wine cannot write to a file that Linux opened, so its log goes through a pipe."""
+    command.prefix[:0] = "bash", "-c", 'exec "$@" > >(cat) 2>&1', "bash"
+    return Daemon(command, *words)
 
 
 class Wine:

@@ -7,15 +7,9 @@ from contextlib import ExitStack
 import pytest
 
 from tests.commands import eventually
-from tests.fleets import Daemon
+from tests.wine.bed import start_daemon
 
 pytestmark = pytest.mark.slow
-
-
-def started(command, *words):
-    """Python under Wine cannot write to a file that Linux opened, so its log goes through a pipe."""
-    command.prefix[:0] = "bash", "-c", 'exec "$@" > >(cat) 2>&1', "bash"
-    return Daemon(command, *words)
 
 
 def stopped_by_ctrl_c(daemon):
@@ -27,7 +21,7 @@ def test_a_node_joins_takes_no_work_stops_and_comes_back_with_no_code(wine, new_
     fleet, windows = new_fleet(), wine.moorage(tmp_path / "a hömé", tmp_path)
     (tmp_path / "code.txt").write_text(fleet.cli("join-code").stdout, "utf-16", newline="\r\n")
     with ExitStack() as stack:
-        node = started(windows, "node", "--join-file", "code.txt", "--name", "desk")
+        node = start_daemon(windows, "node", "--join-file", "code.txt", "--name", "desk")
         stack.callback(node.kill)
         eventually(
             lambda: node.process.poll() is not None or fleet.node("desk").get("state") == "online", 120
@@ -71,7 +65,7 @@ def test_a_node_outside_the_main_thread_is_alone_in_its_home_and_stops_on_reques
     second = wine.moorage(windows.home, tmp_path)
     windows.prefix = [*wine.python_command, "-c", _SERVICE]
     with ExitStack() as stack:
-        stack.callback((node := started(windows, fleet.cli("join-code").stdout.strip())).kill)
+        stack.callback((node := start_daemon(windows, fleet.cli("join-code").stdout.strip())).kill)
         fleet.wait_for("service", "online")
         assert "a node is already running" in second("node", code=1).stderr
         assert all(
