@@ -24,10 +24,11 @@ from moorage.actors.node.tether import Tether
 from moorage.cli.process import Ending, machine_name, run_daemon, start_logging
 from moorage.confinement import trees
 from moorage.confinement.backend import open_backend
-from moorage.model.allotment import allotment
+from moorage.confinement.interface import SandboxError
+from moorage.model.allotment import allotment, seconds_left
 from moorage.model.errors import MoorageError, UsageError
 from moorage.model.network import parse_shares
-from moorage.model.pools import COMMISSION_VERSION, LABEL, TEXT_LENGTH, Commission
+from moorage.model.pools import COMMISSION_VERSION, LABEL, TEXT_LENGTH, Commission, margin_seconds
 from moorage.model.settings import Settings
 from moorage.model.units import format_duration, format_size
 from moorage.runtime import codec
@@ -76,7 +77,7 @@ def _scratch_home(prefix: str) -> Iterator[Home]:
 async def _sweep(own: Home, prefix: str) -> None:
     """Remove the homes of this user's pool nodes that were killed on this machine."""
     for folder in own.path.parent.glob(f"{prefix}*"):
-        with suppress(OSError):
+        with suppress(OSError, SandboxError):
             if folder.is_symlink() or folder.stat().st_uid != own.path.stat().st_uid:
                 continue
             if (folder / _TAKEN).exists():
@@ -89,9 +90,10 @@ async def _sweep(own: Home, prefix: str) -> None:
 
 def run(elapsed: float) -> None:
     """`elapsed` is how long the allocation had run when this process began."""
-    commission, began = _commission(), time.monotonic() - elapsed
+    commission = _commission()
     pool, code = commission.pool, JoinCode.decode(commission.code)
     given = allotment(os.environ, os.cpu_count() or 1, psutil.virtual_memory().total)
+    limit = time.monotonic() + seconds_left(os.environ, pool.seconds - elapsed, time.time())
     settings = Settings(
         node_cpus=given.cpus,
         node_memory=given.memory_bytes,
@@ -119,7 +121,7 @@ def run(elapsed: float) -> None:
         log.info("this is the node %s, with %d CPUs and %s", member.name, given.cpus, memory)
         lending = Lending(settings, [home.path, Path(commission.private)], allotment=given)
         node = Node(folder, Tether(folder, member, (), leave), lending)
-        ends = began + pool.seconds - pool.margin_seconds / 2
+        ends = limit - margin_seconds(pool.seconds) / 2
         with become("moorage"):
             async with open_supervisor() as supervisor:
                 await supervisor.start(Child("node", node.run, node.mailbox))
@@ -136,8 +138,8 @@ def run(elapsed: float) -> None:
         run_daemon("the node", main)
 
 
-async def _outstay(node: Node, seconds_left: float, patience_seconds: float) -> str:
-    with trio.move_on_after(max(seconds_left, 0)):
+async def _outstay(node: Node, left_seconds: float, patience_seconds: float) -> str:
+    with trio.move_on_after(max(left_seconds, 0)):
         in_use = trio.current_time()
         while trio.current_time() - in_use < patience_seconds:
             await trio.sleep(CHECK_SECONDS)

@@ -6,13 +6,14 @@ Slurm's word moves one as far as `starting`, and its node takes it on from there
 and has ended only once a squeue that succeeded no longer has it alive.
 """
 
+import math
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from moorage.model.controls import ALWAYS_REQUIRED
 from moorage.model.placement import Batch, Node, hindrance
 from moorage.model.pool_demand import Prospect
-from moorage.model.pools import Account, Allocation, Standing
+from moorage.model.pools import Account, Allocation, Standing, margin_seconds
 from moorage.model.slurm import OVER, RUNNING, Sighting
 from moorage.model.units import format_duration
 
@@ -34,6 +35,9 @@ LATEST_LOOK_SECONDS = 30
 
 FIRST_PAUSE_SECONDS = 10
 LONGEST_PAUSE_SECONDS = 900
+PROOF_SECONDS = 60
+VERDICT_SECONDS = 120
+"""How long a pool waits for the end of an allocation that failed, before it submits another."""
 REFUSALS = 10
 DEATHS = 3
 """So many of either in a row pause the pool."""
@@ -76,12 +80,14 @@ def hold_up(account: Account, now: float) -> str:
     if standing.silence:
         return f"Slurm does not answer: {standing.silence}"
     if now < next_try(standing):
-        return f"{standing.complaint}; it tries again in {format_duration(max(next_try(standing) - now, 1))}"
+        return (
+            f"{standing.complaint}; it tries again in {format_duration(math.ceil(next_try(standing) - now))}"
+        )
     if sum(each.holds_a_place for each in allocations) >= pool.max_nodes:
         return f"--max-nodes {pool.max_nodes} is reached"
     if sum(each.state in ("submitting", "queued") for each in allocations) >= pool.max_queued:
         return f"--max-queued {pool.max_queued} is reached"
-    if any(each.failed and each.job for each in allocations):
+    if any(each.failed and each.job and now - each.since < VERDICT_SECONDS for each in allocations):
         return "it waits to hear what became of an allocation that failed"
     untried = (each.state != "leaving" and not each.proven for each in allocations)
     return "it tries one allocation at a time, after a failure" if standing.deaths and any(untried) else ""
@@ -127,9 +133,9 @@ def sighted(account: Account, allocation: Allocation, seen: Sighting, asked: flo
     if seen.state != RUNNING:
         allocation.seen = 0
         return
-    limit = account.pool.seconds  # The node keeps to this, even if somebody extends its job.
+    limit = allocation.seconds  # The node keeps to this, even if somebody extends its job.
     closes = asked + min(limit, limit if seen.seconds_left is None else seen.seconds_left)
-    closes -= allocation.margin_seconds
+    closes -= margin_seconds(limit)
     if allocation.state == "queued":
         allocation.enter("starting", asked)
         allocation.closes = closes
@@ -176,16 +182,17 @@ def observe(account: Account, allocation: Allocation, node: Node, now: float) ->
         allocation.opened = now
     if node.online and not _unconfined(node) and allocation.submitted >= standing.since:
         if allocation.opened == now:
-            standing.offer, standing.seconds = node.offer, max(node.seconds_left, 0)
-        elif standing.offer and allocation is _latest(account):  # It measures its guests only later.
+            standing.witness, standing.seconds = node.name, max(node.seconds_left, 0)
+        if standing.witness == node.name:  # Again and again, for it measures its guests only later.
             standing.offer = node.offer
-    if node.results and not allocation.proven:
+    if not allocation.proven and (node.results or _has_kept_working(allocation, node, now)):
         allocation.proven, standing.deaths = True, 0
         standing.complaint = standing.complaint if standing.refusals or standing.paused else ""
 
 
-def _latest(account: Account) -> Allocation:
-    return max(account.allocations, key=lambda each: each.opened)
+def _has_kept_working(allocation: Allocation, node: Node, now: float) -> bool:
+    """Or after one failure, a pool whose jobs take hours would have a single node for those hours."""
+    return node.online and bool(node.leases) and now - allocation.opened >= PROOF_SECONDS
 
 
 def _unconfined(node: Node) -> str:

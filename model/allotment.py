@@ -26,6 +26,12 @@ def doubt_seconds(outcome: Outcome) -> float:
     return min(outcome.wall_seconds / 100, DOUBT_SECONDS) if outcome.wall_seconds >= 1 else 0
 
 
+def seconds_left(variables: Mapping[str, str], asked_seconds: float, now: float) -> float:
+    """Slurm may give less than was asked for. Only its later versions tell the job."""
+    ends = variables.get("SLURM_JOB_END_TIME", "")
+    return min(asked_seconds, int(ends) - now) if re.fullmatch(r"[0-9]{1,18}", ends) else asked_seconds
+
+
 def allotment(variables: Mapping[str, str], machine_cpus: int, machine_bytes: int) -> Allotment:
     """What a batch job was given. Where Slurm does not share out memory, it goes with the CPUs."""
 

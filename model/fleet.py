@@ -199,7 +199,8 @@ class Fleet:
 
     def forget(self, name: str) -> None:
         """A node that is gone, and will never be back."""
-        self._able.discard(self.nodes.pop(name))
+        self._able.forget(node := self.nodes.pop(name))
+        self._placer.forget(node)
 
     def order(self, name: str, mode: Mode) -> None:
         self.nodes[name].order = mode

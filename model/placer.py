@@ -51,6 +51,9 @@ class Placer:
     def node_changed(self, node: Node) -> None:
         self._changed[node] = None
 
+    def forget(self, node: Node) -> None:
+        self._roomy.forget(node)
+
     def batch_changed(self, batch: Batch) -> None:
         if not batch.runnable:
             self.unlist(batch)

@@ -14,7 +14,7 @@ from moorage.model.controls import CONTROLS, Control, Measurement
 from moorage.model.jobs import Needs
 from moorage.model.messages import Offer
 from moorage.model.placement import Batch, Load, Node, mismatch
-from moorage.model.pools import LABEL, Account, Allocation, Bar
+from moorage.model.pools import LABEL, Account, Allocation, Bar, margin_seconds
 from moorage.model.slurm import may_bring_gpus
 
 LOOKED_AT = 256
@@ -35,7 +35,7 @@ def _prospect(account: Account) -> Node:
         share_read=pool.share_read,
         share_write=pool.share_write,
     )
-    promised = pool.seconds - 2 * pool.margin_seconds  # The second margin is for the node's start.
+    promised = pool.seconds - 2 * margin_seconds(pool.seconds)  # The second margin is for the node's start.
     seconds = promised if standing.seconds is None else min(promised, standing.seconds)
     return Node("", "", offer, pool=pool.name, seconds_left=seconds)
 

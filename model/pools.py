@@ -49,10 +49,10 @@ class Pool:
     sbatch: tuple[str, ...] = ()
     """Further options."""
 
-    @property
-    def margin_seconds(self) -> float:
-        """How long before the time limit a node leaves."""
-        return min(self.seconds / 10, LONGEST_MARGIN_SECONDS)
+
+def margin_seconds(limit_seconds: float) -> float:
+    """How long before its time limit a node leaves."""
+    return min(limit_seconds / 10, LONGEST_MARGIN_SECONDS)
 
 
 State = Literal["submitting", "queued", "starting", "working", "leaving", "ended"]
@@ -67,7 +67,8 @@ class Allocation:
     """With a random part, so that no other job has it."""
     output: str
     """The file that Slurm writes its output to."""
-    margin_seconds: float
+    seconds: float
+    """The time limit that it asked for."""
     submitted: float
     since: float
     """When it came to its state."""
@@ -87,7 +88,7 @@ class Allocation:
     opened: float = 0
     """When its node came online."""
     proven: bool = False
-    """Its node has run a job to its end."""
+    """Its node has run a job to its end, or for a good while."""
     ending: str = ""
     failed: bool = False
     last_output: str = ""
@@ -131,8 +132,9 @@ class Standing:
     failed_at: float = 0
     silence: str = ""
     """What squeue said, for as long as it fails."""
+    witness: str = ""
+    """Its latest node."""
     offer: Offer | None = None
-    """Of its latest node."""
     seconds: float | None = None
     """How long that one had to work."""
     barred: dict[str, Bar] = field(factory=dict)

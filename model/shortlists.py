@@ -29,6 +29,11 @@ class Shortlists:
     def discard(self, node: Node) -> None:
         self._all.pop(node, None)
 
+    def forget(self, node: Node) -> None:
+        """A list that is never read again would keep it for ever."""
+        for nodes in self._all, *self._lists.values():
+            nodes.pop(node, None)
+
     def suiting(self, needs: Needs) -> Iterator[Node]:
         """Add nothing while this is being read."""
         if (nodes := self._lists.pop(needs, None)) is None:

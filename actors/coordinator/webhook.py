@@ -45,6 +45,8 @@ def payload(notice: dict[str, Any]) -> bytes:
     data = dict(notice["data"])
     if notice["type"] == "node.lost":
         text = f"Moorage lost the node {_quoted(data['name'])}."
+    elif notice["type"] == "pool.paused":
+        text = f"Moorage paused the pool {_quoted(data['pool'])}: {_quoted(data['reason'])}"
     elif notice["type"] == "stream.held":
         text = f"Moorage stream {_quoted(data['stream'])} stands still; `moorage stream show` says why."
     elif notice["type"] == "task.moved":

@@ -86,7 +86,7 @@ def waiting(db: Db, fleet: Fleet | None, target: Target) -> Waiting:
         "left_out": views.left_out(db, target.batch["number"]),
         "queued": bool(queued and batch),
         "nodes": [{"name": node.name, "reason": hindrance(batch, node)} for node in nodes if batch],
-        "pools": _pools(db, batch) if queued and batch else [],
+        "pools": _pools(db, batch) if queued and batch and fleet and not fleet.closed else [],
     }
 
 

@@ -35,7 +35,7 @@ def test_a_pool_is_tried_defined_and_told_of_and_its_commands_are_for_admins_alo
 
         batch = fleet.cli.detach("run", "true")
         eventually(lambda: api("overview")["pools"][0]["failing"])
-        assert 'pool big: sbatch said "over the limit"' in fleet.cli("why", batch).stdout
+        assert 'pool big: `sbatch` said "over the limit"' in fleet.cli("why", batch).stdout
         api("pause_pool", "big")
         assert "it was paused by owner" in api("explain", batch)["pools"][0]["reason"]
         api("cancel", batch)

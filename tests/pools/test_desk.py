@@ -1,7 +1,13 @@
+import gc
+import json
+import random
+import weakref
+
 import pytest
 
+from moorage.actors.coordinator import webhook
 from moorage.actors.coordinator.pools import turns
-from moorage.actors.coordinator.record import pools
+from moorage.actors.coordinator.record import notices, pools
 from moorage.model import allocations, pool_demand
 from moorage.model.controls import Measurement
 from moorage.model.errors import MoorageError
@@ -210,6 +216,13 @@ def test_an_end_that_passed_while_the_coordinator_was_down_fails_no_job(quay):
     assert quay.jobs() == {"a1": "queued"}
 
 
+def test_a_running_node_keeps_its_time_when_the_pool_is_changed(quay):
+    one_at_work(quay)
+    quay.add(seconds=60, replace=True)
+    quay.rounds(3, 60)
+    assert quay.jobs() == {"a1": "big-1"} and quay.show()["measured"] is None
+
+
 def test_idleness_counts_from_the_last_job_however_short(quay):
     one_at_work(quay)
     quay.finish("big-1", "a1")
@@ -273,6 +286,16 @@ def test_a_node_that_left_is_gone_for_good_raises_no_alarm_and_its_job_runs_agai
     assert "node.lost" not in quay.kinds()
 
 
+def test_the_scheduler_keeps_nothing_of_a_node_that_left(quay):
+    one_at_work(quay)
+    quay.finish("big-1", "a1")
+    quay.submit("b", 1, Needs(2))
+    node = weakref.ref(quay.desk.fleet.nodes["big-1"])
+    quay.rounds(3, 200)
+    gc.collect()
+    assert node() is None
+
+
 def test_a_pool_with_running_jobs_is_removed_only_by_force_and_leaves_nothing(quay):
     one_at_work(quay)
     with pytest.raises(MoorageError, match="jobs are running on big-1"):
@@ -300,12 +323,15 @@ def test_ended_allocations_do_not_pile_up(quay, monkeypatch):
 def test_refusals_back_off_and_at_last_pause_the_pool(quay):
     quay.add(cpus=1)
     quay.submit("a", 5)
+    notices.start_taking(quay.db)
     quay.refusal = 'sbatch said "Invalid account"'
     quay.rounds(400, 10)
     gaps = [later - earlier for earlier, later in zip(quay.tries, quay.tries[1:], strict=False)]
     assert [gap - 10 for gap in gaps[1:]] == [20, 40, 80, 160, 320, 640, 900, 900]
     assert quay.show()["state"] == "paused" and quay.kinds().count("pool.paused") == 1
     assert "Invalid account" in quay.why("a") and "`moorage pool resume big`" in quay.why("a")
+    (told,) = map(json.loads, map(webhook.payload, notices.oldest(quay.db, 9)))
+    assert told["type"] == "pool.paused" and "Invalid account" in told["text"]
 
 
 def test_allocations_that_die_together_count_once_and_then_go_singly(quay):
@@ -322,6 +348,19 @@ def test_allocations_that_die_together_count_once_and_then_go_singly(quay):
     quay.finish("big-5", "a1")
     quay.rounds(6)
     assert len(quay.slurm) == 9 and not quay.show()["failing"]
+
+
+def test_one_failure_does_not_hold_a_pool_of_long_jobs_to_one_node(quay):
+    quay.add(cpus=1, max_queued=1)
+    quay.submit("a", 2)
+    quay.rounds()
+    quay.slurm[1] = "BOOT_FAIL"
+    quay.rounds(4, 10)
+    quay.arrive(2)
+    quay.rounds(5, 10)
+    assert len(quay.slurm) == 2
+    quay.rounds(3, 10)
+    assert len(quay.slurm) == 3
 
 
 def test_silence_from_slurm_ends_nothing_and_submits_nothing(quay):
@@ -387,3 +426,68 @@ def test_after_a_restart_a_node_keeps_its_job_and_its_time_and_is_not_replaced(q
     quay.submit("long", timeout_seconds=HOUR / 2, priority=1)
     assert quay.hello(1, "big-1", 2, (quay.attempts["a1"],)) == ["big-1: Order", "big-1: Assign b1"]
     assert len(quay.slurm) == 1
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [*range(3), *(pytest.param(n, marks=[pytest.mark.slow, pytest.mark.exhaustive]) for n in range(3, 200))],
+)
+def test_through_any_faults_the_limits_hold_all_work_ends_and_slurm_is_left_empty(quay, seed):
+    draw, connected, held = random.Random(seed), set(), {}
+    quay.add(cpus=2, max_nodes=3, max_queued=2, idle_seconds=30)
+
+    def alive(*states):
+        return [job for job, state in quay.slurm.items() if state in (states or ("PENDING", "RUNNING"))]
+
+    def work():
+        for job in alive("PENDING")[:1]:
+            quay.start(job)
+        for job in alive("RUNNING"):
+            try:
+                name = held[job] = held.get(job) or quay.enrol(job)
+            except MoorageError:
+                quay.slurm[job] = "FAILED"
+                continue
+            if name and job not in connected:
+                connected.add(job)
+                quay.hello(job, name, 2)
+            if name and name not in quay.desk.fleet.nodes:
+                quay.slurm[job] = "COMPLETED"
+            for each in [each for each, where in quay.jobs().items() if where == name][:1]:
+                quay.finish(name, each)
+
+    def crash():
+        quay.now += 1
+        for order in quay.review().orders:
+            if draw.random() < 0.5:
+                quay.sbatch(order)
+        quay.restart()
+        connected.clear()
+
+    def kill():
+        for job in draw.sample(alive(), min(1, len(alive()))):
+            quay.slurm[job] = draw.choice(["CANCELLED", "NODE_FAIL", "PREEMPTED", None])
+            if job in connected:
+                quay.drop(held[job])
+
+    def resume():
+        if quay.show()["state"] == "paused":
+            quay.ask(lambda desk: turns.resume(desk, "ann", "big"))
+
+    for step in range(80):
+        if step % 20 == 0:
+            quay.submit(f"b{step}-", 7)
+        draw.choice([work, work, crash, kill, resume, resume])()
+        quay.silence, quay.refusal = ("no" * (draw.random() < 0.1) for _ in range(2))
+        quay.rounds(1, draw.choice([1, 5, 20]))
+        assert len(alive()) <= 3 and len(alive("PENDING")) <= 2
+        known = {each.job_name for account in pools.load(quay.db) for each in account.allocations}
+        assert {quay.orders[job].allocation.job_name for job in alive()} <= known
+    quay.silence = quay.refusal = ""
+    for _ in range(200):
+        if set(quay.jobs().values()) == {"succeeded"} and not pools.load(quay.db)[0].allocations:
+            break
+        resume()
+        work()
+        quay.rounds(1, 20)
+    assert set(quay.jobs().values()) == {"succeeded"} and alive() == [] and quay.desk.fleet.nodes == {}

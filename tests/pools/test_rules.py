@@ -5,7 +5,7 @@ import pytest
 from moorage.actors.node.lending import Lending
 from moorage.confinement.interface import Gpu
 from moorage.model import slurm
-from moorage.model.allotment import allotment
+from moorage.model.allotment import allotment, seconds_left
 from moorage.model.errors import UsageError
 from moorage.model.pools import Pool, check_pool
 from moorage.model.settings import Settings
@@ -120,3 +120,8 @@ def test_a_node_lends_what_its_allocation_has_and_not_the_machine(variables, gib
     given = allotment({"SLURM_CPUS_ON_NODE": "4"} | variables, 64, 256 * GIB)
     lent = Lending(Settings(), (), allotment=given).lent([Gpu(f"GPU-{name}", name) for name in "abc"])
     assert (given.cpus, given.memory_bytes, [gpu.name for gpu in lent]) == (4, gibibytes * GIB, gpus)
+
+
+def test_a_node_goes_by_slurms_own_end_if_that_is_told_and_is_sooner():
+    ends = [{}, {"SLURM_JOB_END_TIME": "1100"}, {"SLURM_JOB_END_TIME": "9000"}]
+    assert [seconds_left(variables, 600, 1000) for variables in ends] == [600, 100, 600]

@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from moorage.model.allotment import DOUBT_SECONDS
 from tests.commands import eventually, need
 from tests.fleets import Daemon, Fleet
 from tests.pools.cluster import PROGRAMS, Cluster
@@ -127,7 +128,9 @@ def test_a_refused_sbatch_is_named_at_once_and_later_backs_off(site):
     batch = site.cli.detach("run", "true")
     eventually(lambda: site.show()["state"] == "backing_off")
     for text in site.why(batch), site.cli("pool", "show", "big").stdout:
-        assert re.search(r'sbatch said ".*Required partition not available.*"; mend .* tries again in', text)
+        assert re.search(
+            r'`sbatch` said ".*Required partition not available.*"; mend .* tries again in', text
+        )
 
     def refusals():
         return [entry["time"] for entry in site.cli.lines("ledger") if entry["kind"] == "allocation.refused"]
@@ -317,3 +320,15 @@ def test_work_that_its_nodes_turn_out_unable_to_run_gets_one_allocation(site):
     assert "it --needs no-such-tool, which the node lacks; a node of it found that" in site.why(lacking)
     assert "it needs 3 CPUs, and the node has 1; a node of it found that" in site.why(large)
     assert site.cli.json("run", "true")["node"] == "big-2" and len(site.slurm.jobs()) == 2
+
+
+@exhaustive
+def test_a_failure_is_held_back_in_case_slurm_caused_it_and_the_coordinators_home_is_hidden(site):
+    site.add("--share-read", site.fleet.folder)
+    site.fleet.folder.chmod(0o755)
+    site.cli.home.chmod(0o755)
+    script = f"cd {shlex.quote(str(site.fleet.folder))} && ls -R . >&2; date +%s.%N; exit 3"
+    result = site.cli.json("run", "--allow-read", site.fleet.folder, "--shell", script, code=3)
+    (entry,) = (entry for entry in site.cli.lines("ledger") if entry["kind"] == "job.failed")
+    assert entry["time"] - float(result["stdout"]) >= DOUBT_SECONDS
+    assert "coordinator.log" in result["stderr"] and "daemon.json" not in result["stderr"]

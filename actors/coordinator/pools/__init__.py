@@ -1,4 +1,4 @@
 """Pools: nodes that run as Slurm jobs, for as long as there is work for them."""
 
 NEWS = "pools"
-"""Posted on the bulletin when somebody has changed a pool."""
+"""Posted on the bulletin when somebody has added a pool."""

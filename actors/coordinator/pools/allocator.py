@@ -7,12 +7,13 @@ a job that an sbatch is still handing in. It keeps nothing that a restart would 
 import logging
 import math
 import time
+from contextlib import suppress
 from functools import partial
 
 import trio
 from attrs import evolve
 
-from moorage.actors.coordinator.pools import commands, turns
+from moorage.actors.coordinator.pools import NEWS, commands, turns
 from moorage.actors.coordinator.pools.commands import SlurmError
 from moorage.actors.coordinator.record.writer import StorageError
 from moorage.actors.coordinator.tree import Coordinator
@@ -46,16 +47,17 @@ class Allocator:
         coordinator = self._coordinator
         async with trio.open_nursery() as nursery:
             while True:
-                try:
-                    watching = await self._take_round(nursery)
-                except (StorageError, ActorDownError):  # The scheduler says so itself, and tries again.
-                    watching = True
-                fleet = coordinator.scheduler.fleet
-                if not (watching or fleet is None or fleet.batches):
-                    await coordinator.record.news.wait()
+                # The scheduler tells of its own trouble, and tries again.
+                with suppress(StorageError, ActorDownError), coordinator.bulletin.watch(NEWS) as news:
+                    errands = await self._take_round(nursery)
+                    fleet = coordinator.scheduler.fleet
+                    if not errands.has_pools:
+                        await news.wait()
+                    elif not (errands.watched or fleet is None or fleet.batches):
+                        await coordinator.record.news.wait()
                 await trio.sleep(ROUND_SECONDS)
 
-    async def _take_round(self, nursery: trio.Nursery) -> bool:
+    async def _take_round(self, nursery: trio.Nursery) -> turns.Errands:
         free, folder = not self._busy, output_folder(self._coordinator)
         errands = await self._call(lambda desk: turns.review(desk, self._timers, folder, may_submit=free))
         pause = max(errands.look_seconds, LATEST_LOOK_SECONDS / 4 if self._complaint else 0)
@@ -63,7 +65,7 @@ class Allocator:
         if free and (errands.orders or watched):
             self._busy = True
             nursery.start_soon(self._do, errands.orders, watched)
-        return bool(errands.watched)
+        return errands
 
     async def _do(self, orders: list[turns.Order], watched: list[Allocation]) -> None:
         try:

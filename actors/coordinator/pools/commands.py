@@ -51,7 +51,7 @@ async def _run(words: Sequence[str], stdin: str = "") -> str:
     if done.returncode:
         lines = (line.strip() for line in (done.stderr or done.stdout).decode(errors="replace").splitlines())
         said = " | ".join(dict.fromkeys(filter(None, lines)))[:SAID_LENGTH]
-        raise SlurmError(f'{program} said "{said}"' if said else f"{program} exited with {done.returncode}")
+        raise SlurmError(f'`{program}` said "{said}"' if said else f"{program} exited with {done.returncode}")
     return done.stdout.decode(errors="replace")
 
 

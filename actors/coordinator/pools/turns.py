@@ -34,6 +34,7 @@ class Errands(NamedTuple):
     """For sbatch."""
     watched: list[Allocation]
     look_seconds: float
+    has_pools: bool
 
 
 def _note(desk: Desk[Any], kind: str, pool: Pool, by: str = ledger.COORDINATOR, **facts: Any) -> None:
@@ -100,7 +101,6 @@ def remove(desk: Desk[Any], by: str, name: str, *, force: bool) -> None:
         _note(desk, "pool.removed", account.pool, by)
     if not account.allocations and not pools.ended(desk.db, account):
         pools.prune(desk.db)
-    desk.announce(NEWS)
 
 
 # The round
@@ -127,7 +127,9 @@ def review(desk: Desk[Any], timers: Timers, folder: str, *, may_submit: bool) ->
                 orders.append(Order(account.pool, *made))
     watched = [each for account in accounts for each in account.allocations]
     absent = any(not node.online for account in accounts for node in _nodes(desk, account))
-    return Errands(orders, watched, rules.look_seconds(watched, absent, now) if watched else 0)
+    return Errands(
+        orders, watched, rules.look_seconds(watched, absent, now) if watched else 0, bool(accounts)
+    )
 
 
 def _node(desk: Desk[Any], allocation: Allocation) -> Node | None:

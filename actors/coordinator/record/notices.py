@@ -21,6 +21,7 @@ _TURN = f"""{_SESSION}, 'prompt', new.number, 'reason', new.reason,
     'queued', (SELECT count(*) FROM prompts WHERE session = new.session AND ended IS NULL)"""
 _WAIT = f"{_SESSION}, 'host', json_extract(new.body, '$.target')"
 _TASK = "'task', new.number, 'stream', new.stream, 'state', new.state, 'commit', new.head"
+_POOL = "'pool', new.name, 'reason', json_extract(new.standing, '$.complaint')"
 _TRIGGERS = {
     "turn_ended": f"""AFTER UPDATE OF ended ON prompts WHEN old.ended IS NULL AND new.ended IS NOT NULL
         AND (new.entry OR NOT EXISTS (SELECT 1 FROM prompts WHERE session = new.session AND ended IS NULL))
@@ -38,6 +39,10 @@ _TRIGGERS = {
         BEGIN {_NEW.format("CAST(strftime('%s') AS REAL)", "stream.held", "'stream', new.name")}; END""",
     "node_lost": f"""AFTER UPDATE OF lost ON nodes WHEN new.lost IS NOT NULL
         BEGIN {_NEW.format("new.lost", "node.lost", "'name', new.name, 'last_seen', new.seen")}; END""",
+    "pool_paused": f"""AFTER UPDATE OF standing ON pools
+        WHEN json_extract(new.standing, '$.paused') LIKE 'after %'
+        AND json_extract(old.standing, '$.paused') IS NULL
+        BEGIN {_NEW.format("json_extract(new.standing, '$.failed_at')", "pool.paused", _POOL)}; END""",
     "notice_added": f"AFTER INSERT ON notices BEGIN DELETE FROM notices WHERE seq <= new.seq - {KEPT}; END",
 }
 

@@ -80,7 +80,7 @@ def allocate(db: Db, time: float, account: Account, folder: str) -> tuple[Alloca
     statement = "INSERT INTO allocations (pool, code, body) VALUES (?, ?, '') RETURNING number"
     ((number,),) = db.execute(statement, (account.number, hash_secret(secret))).fetchall()
     name = f"moorage-{pool.name}-{number}-{secrets.token_hex(4)}"
-    allocation = Allocation(number, name, f"{folder}/{name}.out", pool.margin_seconds, time, time)
+    allocation = Allocation(number, name, f"{folder}/{name}.out", pool.seconds, time, time)
     account.allocations.append(allocation)
     return allocation, secret
 
