@@ -12,6 +12,9 @@ SUSPECT_REASONS = ("node_fault", "node_lost", "node_memory")
 NODE_REASONS = (*SUSPECT_REASONS, "evicted", "cancelled")
 """An attempt that still counts comes back cancelled only if a restore undid its cancellation."""
 
+_FOR_ANOTHER_SYSTEM = ": its interpreter ", ": the loader ", ": exec format error"
+"""How every back end words a script or a program that was sent along, and that this node cannot run."""
+
 
 class Tally(NamedTuple):
     """What a job has used up since it was submitted or last retried by hand."""
@@ -37,5 +40,7 @@ def blames_the_node(spec: Spec, outcome: Outcome) -> bool:
     node may have."""
     program = spec.command[0]
     installed = program is not None and (program.startswith("/") or "/" not in program)
-    missing = outcome.reason == "cannot_execute" and outcome.exit_code == 127 and installed
-    return missing or outcome.reason in ("unfit", "setup")
+    if outcome.reason != "cannot_execute":
+        return outcome.reason in ("unfit", "setup")
+    foreign = program is not None and any(sign in outcome.detail for sign in _FOR_ANOTHER_SYSTEM)
+    return foreign or (outcome.exit_code == 127 and installed)

@@ -1,15 +1,20 @@
 """Linux and macOS."""
 
+from __future__ import annotations
+
 import errno
 import os
 import select
 import signal
-import socket
 import stat
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import socket
+    from pathlib import Path
 
 assert sys.platform != "win32"
 

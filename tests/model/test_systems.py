@@ -5,7 +5,8 @@ from moorage.model.checks import check_spec
 from moorage.model.controls import CONTROLS, Control, Measurement
 from moorage.model.errors import UsageError
 from moorage.model.images import seated
-from moorage.model.jobs import Needs, Spec
+from moorage.model.jobs import Needs, Outcome, Spec
+from moorage.model.lifecycle import blames_the_node
 from moorage.model.messages import Offer
 from moorage.model.placement import Node, mismatch
 from moorage.model.sessions import Charter, check_on_windows
@@ -66,3 +67,16 @@ def test_the_coordinator_decides_what_needs_sh():
 def test_a_granted_path_with_a_drive_must_be_plain(path):
     with pytest.raises(UsageError, match="absolute and plain"):
         check_spec(evolve(Spec(("tool",)), needs=Needs(read=(path,))))
+
+
+@pytest.mark.parametrize(
+    ("program", "code", "detail", "moves"),
+    [
+        ("./tool", 127, "./tool: its interpreter '/bin/sh' was not found", True),
+        ("./tool", 126, "./tool: exec format error", True),
+        ("./tool", 127, "./tool: no such file", False),
+        (None, 126, "./item: exec format error", False),
+    ],
+)
+def test_a_program_for_another_system_is_tried_on_another_node(program, code, detail, moves):
+    assert blames_the_node(Spec((program,)), Outcome("cannot_execute", code, detail)) == moves

@@ -96,6 +96,12 @@ def test_a_script_for_sh_is_kept_from_windows(linux):
     }
 
 
+def test_a_script_whose_interpreter_windows_lacks_goes_elsewhere(linux):
+    linux.write("tool", "#!/bin/sh\nsleep 0.2\n", 0o755)
+    done = linux("map", "--json", "--range", "1..8", "--", "./tool")
+    assert "the node desk is left out: ./tool: its interpreter" in done.stderr
+
+
 def test_a_share_is_granted_by_its_path_on_the_node(linux, desk):
     (desk / "data").write_text("shared")
     script, path = "import sys; print(open(sys.argv[1]).read(), end='')", windows_path(desk / "data")

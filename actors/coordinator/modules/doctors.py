@@ -48,7 +48,7 @@ def review(desk: Desk[Any], nodes: Iterable[Node] | None = None, asked: Iterable
     `asked` are versions that somebody wants to hear of now."""
     desk.catch_up()
     db, nodes = desk.db, list(desk.fleet.nodes.values() if nodes is None else nodes)
-    if first := next((node for node in nodes if node.online), None):
+    if first := next((node for node in nodes if node.online and node.offer.os != "windows"), None):
         _place_trials(desk, first)
     awaited = modules.awaited(db)
     used = {*(digest for digest, _ in awaited), *asked}

@@ -99,9 +99,10 @@ def _release(desk: Desk[Any], who: Caller, row: sqlite3.Row) -> None:
 def _likeliest(desk: Desk[Any], current: sqlite3.Row | None) -> str | None:
     """A node that takes work, that runs the current version, and that has least to do."""
 
-    def rank(node: Node) -> tuple[bool, bool, float, str]:
+    def rank(node: Node) -> tuple[bool, bool, bool, float, str]:
         unable = current is not None and node.doctors.get(current["digest"]) != ""
-        return bool(node.closed), unable, node.load.millicpus / node.offer.cpus, node.name
+        lacks_sh = node.offer.os == "windows"
+        return lacks_sh, bool(node.closed), unable, node.load.millicpus / node.offer.cpus, node.name
 
     online = [node for node in desk.fleet.nodes.values() if node.online]
     return min(online, key=rank).name if online else None
