@@ -8,6 +8,7 @@ import click
 from moorage.cli.flags import CPUS, SIZE, parsed, together
 from moorage.model.addresses import split_address
 from moorage.model.errors import MoorageError, UsageError
+from moorage.model.saved_text import encoding_of
 from moorage.model.settings import LOG_FORMATS, Settings, parse_label, parse_name
 from moorage.runtime.joincode import JoinCode
 from moorage.web.client.home import Home, check_coordinator_can_run
@@ -23,11 +24,6 @@ def _many(*names: str, **settings: Any) -> Callable[[Any], Any]:
 def _address(text: str) -> str:
     split_address(text)
     return text
-
-
-def _text_of(saved: bytes) -> str:
-    """`>` in Windows PowerShell writes UTF-16."""
-    return saved.decode("utf-16" if saved[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
 
 
 _node_flags = together(
@@ -141,7 +137,7 @@ def node(code: str | None, join_file: Any, addresses: tuple[str, ...], **flags: 
 def join_code(code: str | None, join_file: Any) -> JoinCode | None:
     if code is not None and join_file is not None:
         raise UsageError("give --join or --join-file, not both")
-    text = _text_of(join_file.read(4096)) if join_file else code
+    text = (saved := join_file.read(4096)).decode(encoding_of(saved), "replace") if join_file else code
     try:
         return None if text is None else JoinCode.decode(text)
     except ValueError as error:

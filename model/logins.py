@@ -1,6 +1,5 @@
 """What a login may look like: a key, the file that a vendor's program saved, and the address it is for."""
 
-import codecs
 import json
 import re
 import tomllib
@@ -12,6 +11,7 @@ from attrs import field, frozen
 
 from moorage.model.errors import UsageError
 from moorage.model.network import Target
+from moorage.model.saved_text import encoding_of
 
 KEY_CHARACTERS = 8192
 SAVED_BYTES = 64 << 10
@@ -40,10 +40,9 @@ class GitLogin:
 
 
 def text_of(data: bytes, what: str) -> str:
-    """A file as editors and shells save it. Windows PowerShell's `>` writes UTF-16."""
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    """A file as editors and shells save it."""
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        text = data.decode(encoding_of(data))
     except UnicodeDecodeError:
         text = "\0"
     if "\0" in text:

@@ -9,9 +9,9 @@ from itertools import count
 
 from moorage.model.errors import UsageError
 
-COMMAND = "powershell", "-NoProfile", "-NonInteractive", "-Command"
+COMMAND = "powershell", "-NoProfile", "-NonInteractive", "-ExecutionPolicy", "Bypass", "-Command"
 
-EXIT = "\nif (-not $?) { if ($LASTEXITCODE) { exit $LASTEXITCODE }; exit 1 }"
+_EXIT = "\nif (-not $?) { if ($LASTEXITCODE) { exit $LASTEXITCODE }; exit 1 }"
 """By itself PowerShell turns a program's exit code into 0 or 1."""
 _HOLE = "\0"
 _SINGLE, _DOUBLE = "'\u2018-\u201b", '"\u201c-\u201e'
@@ -35,7 +35,29 @@ def script_of(marked: str) -> str:
     values = (re.sub(f"[{_SINGLE}]", r"\g<0>\g<0>", value) for value in parts[1::2])
     variables = "".join(f"$__{number}='{value}'; " for number, value in enumerate(values, 1))
     script = re.sub(_TOKEN, _expanding, _HOLE.join(parts[::2]))
-    return variables + re.sub(_HOLE, lambda _: f"${{__{next(numbers)}}}", script) + EXIT
+    return variables + re.sub(_HOLE, lambda _: f"${{__{next(numbers)}}}", script) + _EXIT
+
+
+def words_in(script: str) -> list[str]:
+    """Those that may name a file, with their items filled in, and `/` in place of `\\`."""
+    values: dict[str, str] = {}
+    words: list[str] = []
+    variable = None
+    for token in re.finditer(_TOKEN, script.removesuffix(_EXIT)):
+        if (single := token["single"]) is not None:
+            word = _undoubled(single)
+        else:
+            word = token["bare"] or (token[0][1:-1] if re.match(f"[{_DOUBLE}]", token[0]) else "")
+        if variable:
+            values[variable[1]] = word
+        elif word:
+            words.append(re.sub(r"\$\{(__[0-9]+)\}", lambda named: values.get(named[1], ""), word))
+        variable = re.fullmatch(r"\$(__[0-9]+)=", token[0])
+    return [word.replace("\\", "/") for word in words]
+
+
+def _undoubled(quoted: str) -> str:
+    return re.sub(f"[{_SINGLE}]([{_SINGLE}])", r"\1", quoted)
 
 
 def _expanding(token: re.Match[str]) -> str:
@@ -46,5 +68,4 @@ def _expanding(token: re.Match[str]) -> str:
         raise UsageError("""An item cannot stand in @'...'@, which expands nothing. Write @"..."@.""")
     if token["bare"]:
         return f'"{token[0]}"'
-    text = re.sub(f"[{_SINGLE}]([{_SINGLE}])", r"\1", token["single"])
-    return '"' + re.sub(f"[`${_DOUBLE}]", r"`\g<0>", text) + '"'
+    return '"' + re.sub(f"[`${_DOUBLE}]", r"`\g<0>", _undoubled(token["single"])) + '"'

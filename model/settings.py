@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from moorage.model.errors import MoorageError, UsageError
 from moorage.model.owner_rules import OwnerRules, parse_owner_rules
+from moorage.model.saved_text import encoding_of
 from moorage.model.units import format_duration, format_size, parse_duration, parse_size
 
 NAME_LENGTH = 50
@@ -231,7 +232,7 @@ def parse_settings(data: bytes, where: str) -> Settings:
     import tomllib
 
     try:
-        table = tomllib.loads(data.decode("utf-8-sig"))
+        table = tomllib.loads(data.decode(encoding_of(data)))
     except UnicodeDecodeError:
         raise MoorageError(f"{where} is not UTF-8; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:

@@ -57,7 +57,7 @@ def test_the_exit_code_is_the_last_programs():
 
 
 def test_an_item_is_appended_and_is_never_in_the_scripts_own_text():
-    assert scripts("Get-Item", ["it's"]) == ["$__1='it''s'; Get-Item \"${__1}\"" + powershell.EXIT]
+    assert scripts("Get-Item", ["it's"])[0].startswith("$__1='it''s'; Get-Item \"${__1}\"\n")
 
 
 @pytest.mark.parametrize(
@@ -66,3 +66,12 @@ def test_an_item_is_appended_and_is_never_in_the_scripts_own_text():
 def test_what_cannot_be_passed_is_refused(script, item, said):
     with pytest.raises(UsageError, match=said):
         scripts(script, [item])
+
+
+def test_the_files_that_a_script_and_its_setup_name_are_sent(moorage):
+    names = "tools/set up.ps1", "tools/run.ps1", "it's.csv", "it's.json", "other.csv"
+    for name in names:
+        moorage.write(name, "")
+    flags = "--dry-run", "--on", "os=windows", "--shell", "--setup", r"& '.\tools\set up.ps1'"
+    report = moorage.json("map", *flags, r"tools\run.ps1 {} {.}.json # other.csv", ":::", "it's.csv")
+    assert {each["path"] for each in report["sent"]} == set(names[:-1])

@@ -29,3 +29,7 @@ def test_a_file_as_notepad_saves_it_reads_like_a_clean_one():
 def test_a_mistake_names_the_file_the_setting_and_the_cause(text, cause):
     with pytest.raises(MoorageError, match=cause):
         parse_settings(text.encode(), "f")
+
+
+def test_settings_that_windows_powershell_wrote_are_read():
+    assert parse_settings("[node]\r\ncpus = 3\r\n".encode("utf-16"), "config.toml").node_cpus == 3

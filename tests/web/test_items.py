@@ -87,7 +87,12 @@ def test_nul_separated_items_keep_line_ends() -> None:
 
 
 @pytest.mark.parametrize(
-    ("data", "message"), [(b"a\nb\0c", "line 2.*add -0"), ("a\nb\n".encode("utf-16"), "is UTF-16")]
+    ("data", "message"),
+    [
+        (b"a\nb\0c", "line 2.*add -0"),
+        ("a\nb\n".encode("utf-16-le"), "is UTF-16"),
+        ("a\nb\n".encode("utf-16")[:-1], "starts as UTF-16"),
+    ],
 )
 def test_a_nul_in_a_line_names_the_likely_cause(data: bytes, message: str) -> None:
     with pytest.raises(MoorageError, match=message):
@@ -162,6 +167,14 @@ def test_a_file_that_cannot_be_read_is_named(source: str, name: str, message: st
     with pytest.raises(MoorageError, match=message) as caught:
         read(**{source: str(tmp_path / name)})
     assert not isinstance(caught.value, UsageError)
+
+
+@pytest.mark.parametrize("stream", [io.BytesIO, Trickle])
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_with_a_bom_reads_like_utf_8(stream: type[io.BytesIO], encoding: str) -> None:
+    data = "\ufeffname\r\nä \U0001f6a2\r\n".encode(encoding)
+    assert read(stdin=stream(data)).values == ["name", "ä \U0001f6a2"]
+    assert read(stdin=stream(data), csv="-").values == [{"name": "ä \U0001f6a2"}]
 
 
 def test_a_csv_file_with_a_bom_gives_rows() -> None:

@@ -100,9 +100,10 @@ def _enter_network(namespace):
 
 
 @contextmanager
-def _open_network():
-    """It lasts until its holder's stdin closes, so not even a killed test leaves it behind."""
-    holding = ["unshare", "--net", "sh", "-c", "ip link set lo up && echo up && exec cat"]
+def _open_network(prefix):
+    """It lasts until its holder's stdin closes, so not even a killed test leaves it, or Wine, behind."""
+    script = 'ip link set lo up && echo up && cat; WINEPREFIX="$0" exec wineserver -k'
+    holding = ["setsid", "unshare", "--net", "sh", "-c", script, prefix]
     with subprocess.Popen(holding, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         assert holder.stdout.readline() == b"up\n"
         yield f"/proc/{holder.pid}/ns/net"
@@ -118,7 +119,7 @@ def open_wine(prefix):
         [ROOT / "bin/setup", "wine", "python"], stdout=subprocess.PIPE, text=True, check=True
     )
     with ExitStack() as stack:
-        wine = Wine(prefix, Path(setup.stdout.strip()), stack.enter_context(_open_network()))
+        wine = Wine(prefix, Path(setup.stdout.strip()), stack.enter_context(_open_network(prefix)))
         # Wine's own daemons would hold a pipe open, and whoever read it would wait for them.
         quiet = {"env": wine.env, "cwd": prefix, "timeout": COMMAND_SECONDS}
         quiet |= dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)

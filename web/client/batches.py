@@ -205,7 +205,11 @@ def _renew_inputs(api: Api, batch: dict[str, Any]) -> dict[str, Any]:
     if folder != was or not os.path.isdir(folder):
         raise MoorageError(f"its inputs came from {was}; retry from that folder, or add --same-inputs")
     gathering = Gathering(
-        folder, spec["command"], spec.get("outputs", ()), spec.get("setup", {}).get("command")
+        folder,
+        spec["command"],
+        spec.get("outputs", ()),
+        spec.get("setup", {}).get("command"),
+        on=spec.get("needs", {}).get("on", ()),
     )
     for _, item, given in rows:
         gathering.add(item, given.get("words", ()), given.get("outputs", ()))

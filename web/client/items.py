@@ -4,6 +4,7 @@ Every source is read only as far as one item past the limit, and every line only
 be long, so an endless input is refused as quickly as a large one.
 """
 
+import codecs
 import io
 import json
 import math
@@ -14,6 +15,7 @@ from itertools import chain, islice, product
 from typing import Any, BinaryIO, NamedTuple
 
 from moorage.model.errors import MoorageError, UsageError
+from moorage.model.saved_text import encoding_of
 from moorage.model.template import Item
 from moorage.web.client.tables import read_table
 
@@ -192,10 +194,25 @@ def _chunks(stream: BinaryIO) -> Iterator[bytes]:
     return iter(lambda: read(_CHUNK_BYTES), b"")
 
 
+def _in_utf8(chunks: Iterator[bytes], source: str) -> Iterator[bytes]:
+    start = next(chunks, b"")
+    if start in (b"\xff", b"\xfe"):
+        start += next(chunks, b"")
+    chunks = filter(None, chain([start], chunks))
+    try:
+        yield from (
+            map(str.encode, codecs.iterdecode(chunks, "utf-16")) if encoding_of(start) == "utf-16" else chunks
+        )
+    except UnicodeError:
+        raise MoorageError(
+            f"{source} starts as UTF-16 text, but is not that throughout. Save it as UTF-8."
+        ) from None
+
+
 def _lines(stream: BinaryIO, source: str, *, nul_advice: str) -> Iterator[str]:
     """Each line with its end, which is LF, CRLF or CR."""
     number, rest = 0, b""
-    for chunk in chain(_chunks(stream), [b""]):
+    for chunk in chain(_in_utf8(_chunks(stream), source), [b""]):
         lines = (rest + chunk).splitlines(keepends=True)
         # A last CR is held back, for its LF may be in the next chunk.
         waits = chunk and not chunk.endswith(b"\n") and len(lines[-1]) <= MAX_ITEM_BYTES + len(_BOM + b"\r")
@@ -203,8 +220,6 @@ def _lines(stream: BinaryIO, source: str, *, nul_advice: str) -> Iterator[str]:
         for raw in lines:
             number += 1
             if b"\0" in raw:
-                if number == 1 and raw.startswith((b"\xff\xfe", b"\xfe\xff")):
-                    raise MoorageError(f"{source} is UTF-16 text. Save it as UTF-8.")
                 raise MoorageError(f"{source}, line {number}: there is a NUL byte. {nul_advice}")
             # Files joined with `cat` have a BOM wherever one of them began.
             raw = raw.removeprefix(_BOM)

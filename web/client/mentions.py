@@ -34,12 +34,13 @@ def script_words(script: str) -> list[str]:
 
 
 class Mentions:
-    def __init__(self, folder: str, *, fenced: bool = False) -> None:
+    def __init__(self, folder: str, *, fenced: bool = False, for_windows: bool = False) -> None:
         """If it is `fenced`, what lies outside the folder might as well not exist."""
         self.absolute: dict[str, None] = {}
         """Absolute paths that were named. They are never sent unasked."""
         self._folder = folder
         self._fenced = fenced
+        self._words_in = powershell.words_in if for_windows else script_words
         self._glob = lru_cache(256)(self._expand)
         self._is_folder = lru_cache(4096)(lambda path: os.path.isdir(f"{folder}/{path}"))
 
@@ -56,8 +57,7 @@ class Mentions:
         """`words` come with their places in the command."""
         for at, word in words:
             if at == script_at:
-                is_powershell = at == len(powershell.COMMAND) and word.endswith(powershell.EXIT)
-                for part in script_words(word.replace("\\", "/") if is_powershell else word):
+                for part in self._words_in(word):
                     yield from self.in_words(
                         self._glob(part) or [part] if "*" in part or "?" in part else [part]
                     )

@@ -87,9 +87,10 @@ class Gathering:
         outputs: Sequence[str],
         setup: str | None,
         *,
+        on: Sequence[str] = (),
         fenced: bool = False,
     ) -> None:
-        self.mentions = Mentions(folder, fenced=fenced)
+        self.mentions = Mentions(folder, fenced=fenced, for_windows=is_for_windows(on))
         self.setup_tree = ""
         self._for_setup = list(self.mentions.in_command([(0, setup)], 0)) if setup else []
         self._folder = folder
@@ -295,7 +296,14 @@ class Plan(Draft):
 
     def _gather(self, dry_run: bool) -> None:
         setup = self._options.get("setup")
-        gathering = Gathering(self.folder, self.command, self.outputs, setup, fenced=self._fenced)
+        gathering = Gathering(
+            self.folder,
+            self.command,
+            self.outputs,
+            setup,
+            on=self._options.get("on", ()),
+            fenced=self._fenced,
+        )
         for item, job in zip(self.items, self.jobs, strict=True):
             gathering.add(item, job.get("words", ()), job.get("outputs", ()))
         self.asked = [os.fspath(path) for path in self._options.get("inputs", ())]
