@@ -92,38 +92,38 @@ async def test_a_signal_a_kill_and_leaving_reach_the_commands_tree_and_no_other(
 
 async def test_a_terminal_is_typed_at_and_resized_and_stays_open_when_its_input_is_closed(lodging):
     code = """
-        print("size", *os.get_terminal_size(), sys.stdin.isatty(), os.environ["TERM"], sep="_")
+        print("size", *os.get_terminal_size(1), sys.stdin.isatty(), os.environ["TERM"], sep="_")
         print("heard_" + input().upper(), file=sys.stderr)
-        while os.get_terminal_size().columns != 120: time.sleep(0.02)
-        print("resized")
+        while not os.path.exists("go") or os.get_terminal_size(1).columns != int(sys.argv[1]):
+            time.sleep(0.02)
+        print("last_words")
     """
-    async with lodging.spawn(script(code, terminal=(31, 97))) as tenant:
+    columns = 97 if stand_in.IS_WINE else 120  # Wine 8 resizes none.
+    async with lodging.spawn(script(code, columns, terminal=(31, 97))) as tenant:
         await expect(tenant, "size_97_31_True_xterm-256color")
         await tenant.stdin.send_all(b"keys\r")
         await expect(tenant, "heard_KEYS")
         await tenant.stdin.aclose()
         tenant.resize(40, 120)
+        await run(lodging, script("open('go', 'w')"))
         with trio.fail_after(20):
             result = await finish(tenant)
         tenant.resize(1, 1)
-    assert ("resized" in result.output, result.stderr) == (True, "")
+    assert ("last_words" in result.output, result.stderr) == (True, "")
 
 
 async def test_an_interrupt_is_typed_at_a_terminal_and_leaving_hangs_up(lodging):
-    code = """
-        try:
-            print("ready_%d_" % os.getpid())
-            while True: time.sleep(0.05)
-        except KeyboardInterrupt:
-            print("interrupted"), time.sleep(120)
-    """
-    async with lodging.spawn(script(code, terminal=(24, 80))) as tenant:
-        await expect(tenant, "ready_")
+    waiting = script("\n        print('ready'), time.sleep(120)", terminal=(24, 80))
+    async with lodging.spawn(waiting) as tenant:
+        await expect(tenant, "ready")
         tenant.signal(2)
-        await expect(tenant, "interrupted")
-    assert (await finish(tenant)).exit.code == 129
-    ending = (await run(lodging, Command(["no-such"], terminal=(24, 80)))).exit
-    assert ending.code == 127
+        with trio.fail_after(20):
+            await finish(tenant)
+        assert tenant.running.verdict is None  # It was not the node that ended it.
+    async with lodging.spawn(waiting) as tenant:
+        await expect(tenant, "ready")
+    assert ((await finish(tenant)).exit.code, lodging._job.members()) == (129, [])
+    assert (await run(lodging, Command(["no-such"], terminal=(24, 80)))).exit.code == 127
 
 
 async def test_a_port_inside_is_reached_even_after_a_tenant_killed_the_relay(lodging):
