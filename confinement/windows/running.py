@@ -4,6 +4,7 @@ import sys
 
 assert sys.platform == "win32"
 
+import math
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -28,6 +29,8 @@ Stream = Literal["stdout", "stderr"]
 _LAST_BYTES = 4 * PIECE_BYTES
 # What finished commands left in the background is read and dropped, a piece at a time.
 _DRAIN_SECONDS = 0.01
+# A terminal's host draws the last of the screen and ends. One that does not end is given up on.
+_LAST_SCREEN_SECONDS = 2
 _LARGEST_TERMINAL = 0x7FFF
 
 
@@ -170,34 +173,33 @@ class Running:
         self.over.set()
         if self.terminal:
             self.terminal.hang_up()
-        else:
-            for scope in self._reading:
-                scope.cancel()
+        for scope in self._reading:
+            scope.relative_deadline = _LAST_SCREEN_SECONDS if self.terminal else 0
 
     async def _pump(
         self, stream: Stream, outlet: Outlet, sender: trio.MemorySendChannel[Output], drain: bool
     ) -> None:
-        async def hand_on(data: bytes) -> bool:
+        async def pass_one() -> int:
+            """Zero at the end, which for a command that is over may be a silence."""
+            data = b""
+            with trio.move_on_after(_LAST_SCREEN_SECONDS if self.over.is_set() else math.inf) as scope:
+                self._reading.add(scope)
+                data = await outlet.read()
+            self._reading.remove(scope)
             with suppress(trio.BrokenResourceError):
                 if data:
                     await sender.send(Output(stream, data))
-            return bool(data)
+            return len(data)
 
         try:
             with sender:
-                while self.terminal or not self.over.is_set():
-                    data = None
-                    with trio.CancelScope() as scope:
-                        self._reading.add(scope)
-                        data = await outlet.read()
-                    self._reading.remove(scope)
-                    if data is not None and not await hand_on(data):
-                        return
+                while (self.terminal or not self.over.is_set()) and await pass_one():
+                    pass
                 # What it wrote is in the pipe by now. Others may hold that open, and write on for ever.
                 left = min(outlet.waiting_bytes(), _LAST_BYTES)
-                while left > 0 and outlet.waiting_bytes() and await hand_on(last := await outlet.read()):
-                    left -= len(last)
-            while drain and await outlet.read():  # noqa: ASYNC110
+                while left > 0 and outlet.waiting_bytes():
+                    left -= await pass_one() or left
+            while drain and not self.terminal and await outlet.read():  # noqa: ASYNC110
                 await trio.sleep(_DRAIN_SECONDS)
         except OSError as error:
             self.fail(f"A command's output could not be read: {calls.reason(error)}.")
