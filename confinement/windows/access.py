@@ -96,7 +96,10 @@ def is_open_to_all(path: str) -> bool:
 
 
 def lets_all_read(path: str) -> bool:
-    itself, contents = _rights_of_all(path)
+    try:
+        itself, contents = _rights_of_all(path)
+    except (FileNotFoundError, PermissionError):  # A job has no more rights than the node.
+        return False
     return bool((itself | contents) & win.FILE_READ_DATA)
 
 
@@ -121,6 +124,13 @@ def token_sid(process: Handle | int, kind: int) -> bytes:
     """For the kinds of fact that start with a pointer to an identifier."""
     fact = token_fact(process, kind)
     return sid_at(c_void_p.from_buffer(fact))
+
+
+def token_sids(process: Handle | int, kind: int) -> list[bytes]:
+    """For the kinds of fact that are a list of them."""
+    fact = token_fact(process, kind)
+    listed = win.SID_AND_ATTRIBUTES * win.TOKEN_GROUPS.from_buffer(fact).GroupCount
+    return [sid_at(c_void_p(each.Sid)) for each in listed.from_buffer(fact, win.TOKEN_GROUPS.Groups.offset)]
 
 
 def sid_at(pointer: c_void_p) -> bytes:

@@ -106,7 +106,8 @@ class WindowsBackend:
         """Only making a process in an AppContainer shows whether one can be made. This one never runs."""
         try:
             if not (obstacle := await trio.to_thread.run_sync(self._obstacle)):
-                return await self._try_a_seat()
+                await self._try_a_seat()
+                return self._try_a_cpu_limit()
             reason, advice = obstacle
         except (OSError, CannotExecute) as error:
             cause = calls.reason(error) if isinstance(error, OSError) else str(error)
@@ -195,6 +196,13 @@ class WindowsBackend:
             finally:
                 running.close()
 
+    def _try_a_cpu_limit(self) -> None:
+        """On a busy machine the probe's job gets no more than its share, with a limit or without."""
+        with JobObject() as job:
+            if refusal := trial.cap_cpu(job):
+                controls = self.intended.controls | {"cpu": Control("absent", refusal)}
+                self.intended = Measurement(TIER, controls)
+
     def _obstacle(self) -> tuple[str, str] | None:
         """What is amiss, and the advice."""
         if sizeof(c_void_p) < 8:
@@ -205,7 +213,11 @@ class WindowsBackend:
             if not (reach.is_plain(str(self._folder)) and access.keeps_lists(handle)):
                 reason = f"{self._folder} is not on a local drive with access lists"
                 return reason, f"{reason}. Set MOORAGE_HOME to a folder on an NTFS drive."
-        for path in filter(os.path.exists, self._private):
+        python = reach.own_python()
+        if not reach.within(python, seats.own_python_roots()) or reach.within(python, self._private):
+            reason = f"no sandbox may be shown the node's Python, {python}"
+            return reason, f"Jobs need it, and {reason}. Use one from python.org, in a folder of its own."
+        for path in self._private:
             if access.lets_all_read(path):
                 reason = f"every AppContainer may read {path}"
                 return (

@@ -13,8 +13,9 @@ import ctypes
 import json
 import ntpath
 import os
+import threading
 from contextlib import ExitStack, suppress
-from ctypes import byref, c_uint32, c_void_p
+from ctypes import byref, c_void_p
 from functools import partial
 from pathlib import Path
 
@@ -27,6 +28,9 @@ NOTE_SUFFIX = ".grants"
 
 _NOTE_VERSION = 1
 _TO_EDIT = win.READ_CONTROL | win.WRITE_DAC | win.FILE_READ_ATTRIBUTES
+
+# Windows does not promise that profiles can be made and deleted side by side.
+_one_profile = threading.Lock()
 
 
 class AppContainer:
@@ -82,7 +86,10 @@ class AppContainer:
 
     def _make_profile(self) -> None:
         purpose = "A sandbox of Moorage's"
-        calls.CreateAppContainerProfile(self._name, self._name, purpose, None, 0, byref(sid := c_void_p()))
+        with _one_profile:
+            calls.CreateAppContainerProfile(
+                self._name, self._name, purpose, None, 0, byref(sid := c_void_p())
+            )
         self._sid = access.sid_at(sid)
         calls.FreeSid(sid)
         calls.GetAppContainerFolderPath(acls.sid_text(self._sid), byref(path := c_void_p()))
@@ -101,8 +108,10 @@ def identity_of(process: Handle) -> tuple[bytes, int] | None:
     """The AppContainer that a process is in, and how many capabilities it has."""
     if not any(access.token_fact(process, win.TokenIsAppContainer).raw):
         return None
-    capabilities = c_uint32.from_buffer(access.token_fact(process, win.TokenCapabilities)).value
-    return access.token_sid(process, win.TokenAppContainerSid), capabilities
+    sid = access.token_sid(process, win.TokenAppContainerSid)
+    # Windows may add one that is made of the container's own numbers, and that opens nothing more.
+    own = acls.sid_from_text(acls.sid_text(sid).replace("S-1-15-2-", "S-1-15-3-"))
+    return sid, len(set(access.token_sids(process, win.TokenCapabilities)) - {own})
 
 
 def undo(note: Path) -> None:
@@ -143,4 +152,5 @@ def _revoke(path: str, sid: bytes) -> None:
 def _delete_profile(name: str, folder: str) -> None:
     if folder:
         folders.remove(folder)  # Windows does not say what it does with the junctions that a job left.
-    calls.DeleteAppContainerProfile(name)
+    with _one_profile:
+        calls.DeleteAppContainerProfile(name)

@@ -61,7 +61,7 @@ class JobObject:
                 everything = win.JOBOBJECT_BASIC_UI_RESTRICTIONS(win.JOB_OBJECT_UILIMIT_ALL)
                 self._set(win.JobObjectBasicUIRestrictions, everything)
             if cpus:
-                # Remote Desktop's fair sharing forbids it. The probe then finds `cpu` absent.
+                # Remote Desktop's fair sharing forbids it. The node then reports `cpu` as absent.
                 with suppress(OSError):
                     self.cap_cpu(cpus)
         except BaseException:

@@ -150,6 +150,14 @@ class SECURITY_CAPABILITIES(Structure):
     _fields_ = _fields((c_void_p, "AppContainerSid Capabilities"), (c_uint32, "CapabilityCount Reserved"))
 
 
+class SID_AND_ATTRIBUTES(Structure):
+    _fields_ = _fields((c_void_p, "Sid"), (c_uint32, "Attributes"))
+
+
+class TOKEN_GROUPS(Structure):
+    _fields_ = _fields((c_uint32, "GroupCount"), (SID_AND_ATTRIBUTES * 1, "Groups"))
+
+
 class STARTUPINFOW(Structure):
     _fields_ = _fields(
         (c_uint32, "cb"),

@@ -27,6 +27,8 @@ DETACHED_PROCESS = 0x8
 CREATE_BREAKAWAY_FROM_JOB = 0x1000000
 STARTF_USESTDHANDLES = 0x100
 
+# How S-1-15-3-N starts. The first three are those for networks.
+_WELL_KNOWN_CAPABILITY = bytes.fromhex("0102 00000000000f 03000000")
 # The firewall drops what it refuses, so the only sign of a refusal is that nothing answers.
 _ANSWER_SECONDS = 1
 # Windows grants a share of the CPU over periods of more than half a second.
@@ -62,12 +64,13 @@ def connected(port: str, seconds: float) -> _socket.socket:
     return connection
 
 
-def token_number(kind: int, size: int) -> int | None:
+def token_fact(kind: int, size: int) -> bytes:
+    """Empty if Windows will not say."""
     advapi, token, fact = ctypes.WinDLL("advapi32"), c_void_p(), ctypes.create_string_buffer(size)
     opened = advapi.OpenProcessToken(c_void_p(_winapi.GetCurrentProcess()), TOKEN_QUERY, byref(token))
-    if not (opened and advapi.GetTokenInformation(token, kind, fact, size, byref(c_uint32()))):
-        return None
-    return c_uint32.from_buffer(fact).value
+    return (
+        fact.raw if opened and advapi.GetTokenInformation(token, kind, fact, size, byref(c_uint32())) else b""
+    )
 
 
 def try_files() -> None:
@@ -99,10 +102,10 @@ def try_exec() -> None:
 
 def try_reach() -> None:
     """Nothing is sent beyond the loopback. The same filters of the firewall close that and the rest."""
-    if not token_number(TokenIsAppContainer, 4):
+    if not any(token_fact(TokenIsAppContainer, 4)):
         report("network", "is in no AppContainer")
-    elif token_number(TokenCapabilities, 4096) != 0:
-        report("network", "has a capability")
+    elif not (capabilities := token_fact(TokenCapabilities, 4096)) or _WELL_KNOWN_CAPABILITY in capabilities:
+        report("network", "may have a capability")
     if works(lambda: connected(given["port"], _ANSWER_SECONDS)):
         report("loopback", "reached a listener on the loopback")
         report("network", "is not held by the firewall")
@@ -133,9 +136,11 @@ def try_processes() -> None:
         env = dict(os.environ)
         return _winapi.CreateProcess(sys.executable, line, None, None, True, flags, env, None, Startup)
 
-    for _ in range(int(given["count"])):
+    for started in range(int(given["count"])):
         # One that could leave the job would be neither counted nor killed.
         if not any(works(partial(start, DETACHED_PROCESS | flag)) for flag in (CREATE_BREAKAWAY_FROM_JOB, 0)):
+            if not started:
+                sys.exit("it could start no process at all")
             return report("refused", "")
 
 

@@ -8,7 +8,7 @@ import ctypes
 import ntpath
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 from moorage.confinement.interface import GrantError, Policy
 from moorage.confinement.windows import calls, folders
@@ -18,6 +18,7 @@ from moorage.model import names
 PROGRAM_FOLDERS = ("ProgramFiles", "ProgramFiles(x86)", "ProgramFiles(Arm)", "ProgramW6432")
 
 _LINKS_FOLLOWED = 8
+_PATHS_REMEMBERED = 1024
 
 
 @cache
@@ -38,8 +39,12 @@ def own_python() -> str:
 
 def within(path: str, tops: Iterable[str]) -> bool:
     """By their text alone."""
-    folded = names.folded(path, "windows") + "\\"
-    return any(folded.startswith(names.folded(top, "windows").rstrip("\\") + "\\") for top in tops)
+    return _folded(path).startswith(tuple(map(_folded, tops)))
+
+
+@lru_cache(_PATHS_REMEMBERED)
+def _folded(path: str) -> str:
+    return names.folded(path, "windows").rstrip("\\") + "\\"
 
 
 def is_plain(path: str) -> bool:
@@ -55,9 +60,11 @@ def is_shown(path: str, shown: Sequence[str], private: Sequence[str], kind: fold
         if not (is_plain(path) and within(path, shown)):
             return False
         if (link := _first_link(path)) is None:
+            if folders.kind_of(path) != kind:
+                return False
             real = os.path.realpath(path)  # It spells short names out.
             own = [top for top in shown if within(top, private)]
-            return folders.kind_of(path) == kind and (within(real, own) or not within(real, private))
+            return within(real, own) or not within(real, private)
         try:
             target = os.readlink(link).removeprefix("\\\\?\\")
         except (OSError, ValueError):  # One of the Store's stubs, say.

@@ -34,7 +34,7 @@ _PORTS = range(20_000, 32_000)
 _PORT_TRIES = 5
 _MEMORY_BYTES = 256 << 20
 _OUTBOX_FRAMES = 64
-_MAX_CONNECTIONS = 2 * wire.CONNECTIONS
+_MAX_CONNECTIONS = wire.CONNECTIONS + 128  # The rest are for the node's own.
 _DIAL_SECONDS = 3 * wire.DIAL_SECONDS
 
 
@@ -188,6 +188,8 @@ class Relay:
         while True:
             if len(self._inbox) >= wire.HEADER.size:
                 kind, number, size = wire.HEADER.unpack_from(self._inbox)
+                if size > wire.PIECE_BYTES:
+                    return None
                 if len(self._inbox) >= (end := wire.HEADER.size + size):
                     body = bytes(self._inbox[wire.HEADER.size : end])
                     del self._inbox[:end]

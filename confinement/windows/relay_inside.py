@@ -21,7 +21,7 @@ HEADER = struct.Struct("<BIH")
 """A frame's kind, its connection's number, and the size of what follows. The relay's own numbers are odd."""
 READY, OPEN, DIAL, DATA, TAKEN, END, RESET = range(7)
 PIECE_BYTES = 1 << 15
-WINDOW = 8
+WINDOW = 4
 """How many pieces of a connection may be on their way before one was TAKEN."""
 CONNECTIONS = 512
 DIAL_SECONDS = 5

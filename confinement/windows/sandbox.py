@@ -111,7 +111,12 @@ class WindowsProcess:
         env = seat.environment(thread_variables(launch.cpus), launch.env)
         most = seat.policy.max_processes + CONSOLE_HOSTS
         job = JobObject(processes=most, memory_bytes=launch.memory_bytes, cpus=launch.cpus)
-        await self._running.create(seat, launch.argv, env, cwd, [job])
+        try:
+            await self._running.create(seat, launch.argv, env, cwd, [job])
+        except OSError:
+            if not job.refused_memory():  # Else the limit is too low for any process.
+                raise
+            self._running.refuse(self._out_of_memory())
         if not launch.stdin:
             self._running.inlet.close()
 
@@ -158,9 +163,7 @@ class WindowsProcess:
 
         def look_at_memory() -> None:
             if job.refused_memory():
-                running.verdict = running.verdict or Verdict(
-                    "out_of_memory", 137, over_memory(launch.memory_bytes or 0)
-                )
+                running.verdict = running.verdict or self._out_of_memory()
                 job.kill()
 
         try:
@@ -183,6 +186,9 @@ class WindowsProcess:
         except* OSError as errors:
             running.stop(endings.KILLED)
             running.fail(f"The sandbox failed: {errors.exceptions[0]}")
+
+    def _out_of_memory(self) -> Verdict:
+        return Verdict("out_of_memory", 137, over_memory(self._launch.memory_bytes or 0))
 
     async def _end_all(self) -> None:
         try:

@@ -9,7 +9,7 @@ import ntpath
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from moorage.confinement.interface import GrantError, Policy, Tools
@@ -19,6 +19,7 @@ from moorage.confinement.windows.births import Birth, Child
 from moorage.confinement.windows.calls import Handle
 from moorage.confinement.windows.endings import CannotExecute
 from moorage.confinement.windows.jobs import JobObject
+from moorage.confinement.windows.tools import discover_tools
 
 CONSOLE_HOSTS = 1
 """A console has a conhost.exe, which counts among the processes of the Job Object."""
@@ -60,7 +61,12 @@ def plain_environment(tools: Tools) -> dict[str, str]:
 
 def readable_roots(tools: Tools) -> list[str]:
     """The relay needs the node's Python, in every sandbox."""
-    return list(dict.fromkeys([*tools.roots, ntpath.dirname(reach.own_python())]))
+    return list(dict.fromkeys([*tools.roots, *own_python_roots()]))
+
+
+@cache
+def own_python_roots() -> tuple[str, ...]:
+    return discover_tools({"PATH": ntpath.dirname(reach.own_python())}, ()).roots
 
 
 class Seat:

@@ -13,6 +13,8 @@ import os
 import shutil
 from collections.abc import Iterator
 
+import trio
+
 from moorage.confinement import workspace
 from moorage.confinement.interface import Change, Launch
 from moorage.confinement.windows import access, commands, folders
@@ -33,7 +35,7 @@ class WorkFolder:
         self._spellings: dict[str, str] = {}
 
     def fill(self, launch: Launch) -> str:
-        """Return the folder in which the job starts."""
+        """In a Trio thread. Return the folder in which the job starts."""
         for layer in map(os.path.abspath, launch.layers):
             os.stat(layer)  # A walk would take a missing one for an empty one.
             for path, source, kind in folders.walk(layer, idle=False):
@@ -59,6 +61,7 @@ class WorkFolder:
                 yield Change(path, kind, "", 0o755, 0)
 
     def _place(self, path: str, kind: folders.Kind, source: str, mode: int) -> str:
+        trio.from_thread.check_cancelled()
         parts = [part for part in path.split("/") if part not in ("", ".")]
         if ".." in parts or path.startswith("/"):
             raise CannotExecute(f"{path!r} is not a path inside the work folder")

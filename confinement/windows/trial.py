@@ -64,12 +64,19 @@ async def _memory() -> str:
     return f"a Job Object took a limit of {_MEMORY_MIB} MiB, and let the probe's job have {_TAKEN_MIB}"
 
 
+def cap_cpu(job: JobObject) -> str:
+    """Why it takes no limit, or nothing."""
+    try:
+        job.cap_cpu(_CPUS)
+    except OSError as error:
+        return f"a Job Object takes no CPU limit: {calls.reason(error)}"
+    return ""
+
+
 async def _cpu() -> str:
     with JobObject() as job:
-        try:
-            job.cap_cpu(_CPUS)
-        except OSError as error:
-            return f"a Job Object takes no CPU limit: {calls.reason(error)}"
+        if refusal := cap_cpu(job):
+            return refusal
         share = float((await _probe(job, "cpu"))["share"])
     if share > _CPU_SLACK * _CPUS:
         return f"a Job Object took a limit of {_CPUS} CPUs, and let the probe's job use {share:.2f}"

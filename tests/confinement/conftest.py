@@ -17,11 +17,21 @@ if sys.platform != "linux":
     collect_ignore = [
         f"test_{name}.py" for name in ("cuda", "gpus", "leaf", "lifecycle", "linux", "lodging_lifecycle")
     ]
+if sys.platform == "win32":
+    collect_ignore += [
+        "macos",
+        "test_tools.py",
+        "conformance/test_daemon_settings.py",
+        "conformance/test_shares.py",
+    ]
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "control(name): the case holds wherever that control is not absent")
     config.addinivalue_line("markers", "wants(*features): the case holds in a tier that lacks none of these")
+    config.addinivalue_line(
+        "markers", "any_system: the case needs no POSIX shell or call, and holds on Windows"
+    )
 
 
 @pytest.fixture(params=TIERS)
@@ -32,7 +42,7 @@ def tier(request: pytest.FixtureRequest) -> str:
 @pytest.fixture
 def outside() -> Iterator[Path]:
     """A folder that any user can reach, so that only a sandbox keeps a job from it."""
-    path = tempfile.mkdtemp(prefix="confinement-test-", dir="/tmp")
+    path = tempfile.mkdtemp(prefix="confinement-test-", dir=None if sys.platform == "win32" else "/tmp")
     os.chmod(path, 0o755)
     yield Path(path)
     trees.remove(path)
@@ -41,7 +51,8 @@ def outside() -> Iterator[Path]:
 @pytest.fixture
 def folder(tmp_path: Path) -> Iterator[Path]:
     """Every test runs from an awkward home, and must leave nothing."""
-    home = tmp_path / "a home, with: all sorts ".ljust(200 - len(str(tmp_path)), "x")
+    name = "a home, with; all sorts " if sys.platform == "win32" else "a home, with: all sorts "
+    home = tmp_path / name.ljust(200 - len(str(tmp_path)), "x")
     home.mkdir(mode=0o700)
     yield home / "seats"
     assert leftovers(home / "seats") == []

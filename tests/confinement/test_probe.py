@@ -10,6 +10,7 @@ from tests.confinement.tiers import LEVELS, open_tier
 RAISED_BY_A_CGROUP = ("memory", "cpu", "processes")
 
 
+@pytest.mark.any_system
 async def test_each_tier_measures_as_the_table_says(backend, tier):
     found = await measure(backend)
     assert (found.tier, list(found.controls)) == (tier, list(CONTROLS))

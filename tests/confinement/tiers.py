@@ -16,7 +16,9 @@ if sys.platform == "linux":
     _SCOPED = landlock.abi() >= landlock.ABI_SCOPES
     SHIELDS_SOCKETS = landlock.abi() >= landlock.ABI_UNIX_SOCKETS
 
-TIERS = {"linux": ["namespaces", "landlock"], "darwin": ["seatbelt"]}.get(sys.platform, [])
+TIERS = {"linux": ["namespaces", "landlock"], "darwin": ["seatbelt"], "win32": ["appcontainer"]}.get(
+    sys.platform, []
+)
 """Those of the system that this is."""
 
 # The least that each control measures. A delegated cgroup raises `memory`, `cpu` and `processes`.
@@ -42,6 +44,13 @@ LEVELS = {
         **dict.fromkeys(("processes", "memory", "disk"), "watched"),
         "cpu": "absent",
     },
+    "appcontainer": {
+        **dict.fromkeys(
+            ("files", "network", "net_allowlist", "loopback", "ipc", "processes", "memory", "cpu"), "enforced"
+        ),
+        "disk": "watched",
+        **dict.fromkeys(("exec_written", "gpu"), "absent"),
+    },
 }
 
 # What ordinary programs may want, and a tier cannot give. `Linux` is for a case made of Linux's own calls.
@@ -51,6 +60,8 @@ LACKS = {
         *("own loopback", "own /tmp", "shared memory", "extended attributes", "own /proc"),
         *("CUDA", "idmapping", "read-only inside writable", "lodging"),
     },
+    # A case wants `POSIX`, with its shell and calls, unless it is marked `any_system`.
+    "appcontainer": {"POSIX", "Linux", "own loopback", "own /tmp", "own /proc", "memory folder", "guests"},
     "seatbelt": {
         "Linux",
         "own loopback",
@@ -72,6 +83,11 @@ def open_tier(
 
         assert set(without) <= {"cgroup"}, "nothing can be switched off in this tier"
         return open_macos_backend(folder, private=private)
+    if tier == "appcontainer":
+        from moorage.confinement.windows.backend import open_windows_backend
+
+        assert set(without) <= {"cgroup"}, "nothing can be switched off in this tier"
+        return open_windows_backend(folder, private=private)
     if tier not in TIERS:
         pytest.skip(f"this system has no {tier} tier")
     from moorage.confinement.linux.backend import open_linux_backend
@@ -81,6 +97,8 @@ def open_tier(
 
 def suited(request: pytest.FixtureRequest, tier: str) -> str:
     """Skip a case whose marks ask for more than the tier has."""
+    if "POSIX" in LACKS[tier] and not request.node.get_closest_marker("any_system"):
+        pytest.skip(f"the {tier} tier has no POSIX")
     for mark in request.node.iter_markers("control"):
         if LEVELS[tier][mark.args[0]] == "absent":
             pytest.skip(f"the {tier} tier does not hold {mark.args[0]}")

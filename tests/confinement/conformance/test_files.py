@@ -30,6 +30,7 @@ async def test_every_job_reads_the_files_and_none_can_change_them(backend, sandb
 
 
 @pytest.mark.control("net_allowlist")
+@pytest.mark.any_system
 async def test_files_with_a_bad_name_or_too_much_in_them_are_refused(backend):
     bad = [((name, b""),) for name in ("", "..", "../work/a", "a\0", "a" * 256)]
     for files in (*bad, (("a", b""), ("a", b"")), (("a", bytes(MAX_FILES_BYTES + 1)),)):

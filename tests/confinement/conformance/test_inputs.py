@@ -101,6 +101,7 @@ async def test_a_bad_input_path_fails_the_job_and_not_the_sandbox(sandbox, path)
     assert (await run(sandbox, "ls")).output == ""
 
 
+@pytest.mark.any_system
 async def test_a_missing_source_is_the_nodes_fault(backend, tmp_path):
     async with backend.open_sandbox(POLICY) as sandbox:
         with pytest.raises(SandboxError, match="vanished"):

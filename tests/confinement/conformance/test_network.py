@@ -73,6 +73,7 @@ async def test_a_job_does_not_hold_the_listener_and_cannot_take_its_port(backend
         assert (await python(sandbox, code, sandbox.listener.getsockname()[1])).output == "0 1 2\nTrue"
 
 
+@pytest.mark.any_system
 async def test_there_is_a_listener_only_where_it_is_asked_for_and_can_be_held_to(backend, sandbox, tier):
     assert sandbox.listener is None
     if LEVELS[tier]["net_allowlist"] == "absent":

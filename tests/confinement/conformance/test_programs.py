@@ -26,6 +26,7 @@ async def test_a_multiprocessing_pool_works(sandbox, method):
     assert (await python(sandbox, code, method)).output == "[1, 2]"
 
 
+@pytest.mark.any_system
 async def test_a_thread_wakes_an_asyncio_loop(sandbox):
     code = "import asyncio; print(asyncio.run(asyncio.to_thread(lambda: 'woken')))"
     assert (await python(sandbox, code)).output == "woken"
@@ -84,6 +85,7 @@ async def test_a_grandchild_reads_its_own_maps(sandbox):
     assert "[stack]" in (await sh(sandbox, "sh -c 'cat /proc/self/maps; true'; true")).output
 
 
+@pytest.mark.any_system
 async def test_a_file_is_renamed_into_a_new_subfolder(sandbox):
     result = await python(sandbox, "open('a', 'w').write('x'); os.mkdir('sub'); os.rename('a', 'sub/a')")
     assert result.contents == {"sub/a": b"x"}

@@ -86,6 +86,7 @@ async def test_files_that_another_user_owns_are_handed_to_the_tenants(backend, o
 
 
 @lodges
+@pytest.mark.any_system
 async def test_a_name_that_could_lead_elsewhere_is_refused(backend):
     for name in ("..", ".", "a/b", "/tmp", "a\n", "a" * 129):
         with pytest.raises(GrantError):
@@ -98,6 +99,7 @@ async def test_a_name_that_could_lead_elsewhere_is_refused(backend):
 
 
 @lodges
+@pytest.mark.any_system
 async def test_a_sandbox_serves_either_jobs_or_lodgings(backend, sandbox):
     with pytest.raises(SandboxError, match="names a workspace"):
         sandbox.lodge(Terms())

@@ -77,7 +77,7 @@ def claims():
     yield f"sizeof(ACL) == {acls.HEADER.size} && __builtin_offsetof(ACL, AclSize) == 2"
     yield "__builtin_offsetof(ACL, AceCount) == 4 && __builtin_offsetof(ACE_HEADER, AceSize) == 2"
     yield f"__builtin_offsetof(ACCESS_ALLOWED_ACE, SidStart) == {len(acls.allow(b'', 0))}"
-    yield "__builtin_offsetof(TOKEN_USER, User.Sid) + __builtin_offsetof(TOKEN_GROUPS, GroupCount) == 0"
+    yield "__builtin_offsetof(TOKEN_USER, User.Sid) == 0"
     yield "__builtin_offsetof(TOKEN_APPCONTAINER_INFORMATION, TokenAppContainer) == 0"
 
 

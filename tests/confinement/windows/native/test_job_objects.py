@@ -8,7 +8,7 @@ import pytest
 import trio
 
 from moorage.confinement.interface import Tools
-from moorage.confinement.windows import births, commands, jobs, reach, seats
+from moorage.confinement.windows import access, acls, births, calls, commands, containers, jobs, reach, seats
 from moorage.confinement.windows.jobs import JobObject
 from moorage.confinement.windows.pipes import Inlet, Outlet
 from tests.confinement.jobs import until
@@ -89,3 +89,10 @@ async def test_a_process_inherits_no_handle_but_its_three():
         stray.theirs.close()
         with trio.fail_after(20):
             assert await stray.read() == b""
+
+
+def test_a_tokens_user_and_lists_are_read():
+    token_groups, everyone = 2, acls.sid_from_text("S-1-1-0")
+    assert acls.sid_text(access.own_user()).startswith("S-1-5-")
+    assert everyone in access.token_sids(calls.GetCurrentProcess(), token_groups)
+    assert containers.identity_of(calls.GetCurrentProcess()) is None

@@ -2,9 +2,11 @@
 
 import pytest
 
+from moorage.confinement import probe
 from moorage.confinement.interface import Policy, SandboxError
 from moorage.confinement.probe import measure
 from moorage.confinement.windows.backend import open_windows_backend
+from moorage.confinement.windows.jobs import JobObject
 from tests.confinement.windows.native import stand_in
 
 pytestmark = pytest.mark.skipif(not stand_in.IS_WINE, reason="it is about Wine")
@@ -59,5 +61,15 @@ async def test_the_probe_sees_through_the_stand_in_and_through_limits_that_do_no
         ("ipc", "can kill", "can read", "named pipe", "shared memory"),
         ("processes", "started more processes than its limit"),
         ("memory", "went over its limit and ran on"),
+        ("cpu", "takes no CPU limit"),
     ):
         assert [each for each in breaches if each not in found[name].detail] == [], found[name]
+
+
+async def test_a_cpu_limit_that_is_taken_and_not_kept_is_seen_though_no_account_is_kept(folder, monkeypatch):
+    monkeypatch.setattr(JobObject, "cap_cpu", lambda job, cpus: None)
+    monkeypatch.setattr(probe, "_CPUS", 0.002)  # So low that not even a busy machine gives less by chance.
+    async with open_windows_backend(folder) as backend:
+        trials = probe._Probe(backend, Policy(), {})
+        await trials.run(trials.cpu)
+    assert (trials.found["cpu"].level, "CPUs of 0.002" in trials.found["cpu"].detail) == ("absent", True)

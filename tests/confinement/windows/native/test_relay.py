@@ -88,7 +88,7 @@ async def test_the_relay_and_its_connections_go_with_the_job_and_the_next_has_th
 
 @pytest.mark.parametrize(
     "mischief",
-    ["send(OPEN, 1); [send(DATA, 1, bytes(60000)) for _ in range(9999)]", "send(OPEN, 1); send(TAKEN, 1)"],
+    ["send(OPEN, 1); [send(DATA, 1, bytes(30000)) for _ in range(9999)]", "send(OPEN, 1); send(TAKEN, 1)"],
     ids=["beyond its window", "credit that is not due"],
 )
 async def test_a_relay_that_was_taken_over_is_cut_off_and_the_job_goes_on(sandbox, monkeypatch, mischief):
