@@ -25,7 +25,6 @@ async def either(tier, folder, request):
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "::1"])
 @pytest.mark.wants("own loopback")
-@pytest.mark.any_system
 async def test_a_port_on_its_own_loopback_is_reached_and_never_the_nodes(lodging, host):
     code = """
         import socket

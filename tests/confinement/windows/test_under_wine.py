@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.commands import ROOT, eventually
-from tests.fleets import Daemon
-from tests.wine.bed import windows_path
+from tests.wine.bed import start_daemon, windows_path
 
 HERE = Path(__file__).parent
 IN_CI = ("job_objects", "probe", "jobs", "relay")
@@ -85,7 +84,7 @@ def test_a_job_from_linux_gets_its_files_and_its_proxy_on_a_windows_node(wine, n
         threading.Thread(target=server.serve_forever, daemon=True).start()
         stack.callback(server.shutdown)
         address, code = f"127.0.0.1:{server.server_port}", fleet.cli("join-code").stdout.strip()
-        node = Daemon(windows, "node", "--join", code, "--name", "desk", "--share-net", address)
+        node = start_daemon(windows, "node", "--join", code, "--name", "desk", "--share-net", address)
         stack.callback(node.kill)
         eventually(
             lambda: node.process.poll() is not None or fleet.node("desk").get("state") == "online", 120
