@@ -180,7 +180,7 @@ def observe(account: Account, allocation: Allocation, node: Node, now: float) ->
     if allocation.state == "starting":
         allocation.enter("working", now)
         allocation.opened = now
-    if node.online and not _unconfined(node) and allocation.submitted >= standing.since:
+    if node.online and not _unconfined(node) and account.heeds(allocation):
         if allocation.opened == now:
             standing.witness, standing.seconds = node.name, max(node.seconds_left, 0)
         if standing.witness == node.name:  # Again and again, for it measures its guests only later.
@@ -226,8 +226,9 @@ def parting(
         return Parting("its node stopped, or was out of touch", failed=not allocation.proven)
     if unconfined := _unconfined(node):
         return Parting(unconfined, failed=True)
-    barred = account.standing.barred  # Its tries at those do not keep a node.
-    if not node.online or any(str(lease.batch.number) not in barred for lease in node.leases.values()):
+    # Tries at a batch that it cannot run do not keep a node. For an old one, those are no longer known.
+    hopeful = (str(lease.batch.number) not in account.standing.barred for lease in node.leases.values())
+    if not node.online or (account.heeds(allocation) and any(hopeful)):
         return None
     idle_seconds = timers.seconds("idle", node.name, node.results)
     if node.leases or any(node.has_room(b.spec.needs) and node.name not in b.left_out for b in servable):
@@ -274,7 +275,7 @@ def end(account: Account, allocation: Allocation, output: str | None, now: float
     allocation.enter("ended", now)
     allocation.last_output = output or ""
     allocation.failed = allocation.failed and state != "PREEMPTED"
-    if not (allocation.failed and allocation.job) or allocation.submitted < standing.since:
+    if not (allocation.failed and allocation.job and account.heeds(allocation)):
         return
     if lines := [line.strip() for line in allocation.last_output.splitlines() if line.strip()]:
         words = (

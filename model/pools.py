@@ -120,7 +120,6 @@ class Standing:
     """What the pool has learnt. Resuming it forgets all of this."""
 
     since: float = 0
-    """Allocations from before say nothing of the pool as it is now."""
     paused: str = ""
     """By whom, or after what."""
     refusals: int = 0
@@ -150,6 +149,10 @@ class Account:
     """It is kept until Slurm has let go of its allocations."""
     allocations: list[Allocation] = field(factory=list)
     """Those that have not ended, oldest first."""
+
+    def heeds(self, allocation: Allocation) -> bool:
+        """One from before the pool was changed or resumed says nothing of the pool as it is now."""
+        return allocation.submitted >= self.standing.since
 
 
 @frozen

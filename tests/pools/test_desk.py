@@ -151,6 +151,20 @@ def test_a_batch_that_a_node_cannot_run_neither_keeps_it_nor_brings_another(quay
     assert len(quay.slurm) == 2
 
 
+def test_a_pool_that_was_mended_tries_the_batch_again_though_its_old_node_still_fails_it(quay):
+    one_at_work(quay)
+    quay.finish("big-1", "a1", UNFIT)
+    quay.rounds()
+    quay.add(cpus=1, max_nodes=1, prepare="module load gcc", replace=True)
+    for _ in range(9):
+        quay.rounds(1, 61)
+        if quay.jobs() == {"a1": "big-1"}:
+            quay.rounds(1)
+            quay.finish("big-1", "a1", UNFIT)
+            quay.rounds(1)
+    assert quay.arrive(2) == ["a1"]
+
+
 def test_a_node_that_has_less_time_than_was_asked_for_corrects_the_pool(quay):
     quay.add(cpus=1)
     quay.submit("a", timeout_seconds=1800)

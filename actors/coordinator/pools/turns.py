@@ -82,7 +82,7 @@ def pause(desk: Desk[Any], by: str, name: str) -> None:
 def resume(desk: Desk[Any], by: str, name: str) -> None:
     with pools.changing(desk.db) as accounts:
         account = pools.find(accounts, name)
-        account.standing = Standing(account.standing.since)
+        account.standing = Standing(desk.clock.wall)
         _note(desk, "pool.resumed", account.pool, by)
 
 
@@ -146,7 +146,8 @@ def _review_nodes(desk: Desk[Any], account: Account, waits: Sequence[Batch], tim
     for each in account.allocations:
         if node := _node(desk, each):
             rules.observe(account, each, node, now)
-    pool_demand.learn(account, _nodes(desk, account), waits, desk.fleet.batches)
+    telling = [node for each in account.allocations if account.heeds(each) and (node := _node(desk, each))]
+    pool_demand.learn(account, telling, waits, desk.fleet.batches)
     servable = rules.servable_by(account, waits) if account.allocations else []
     for each in account.allocations:
         if how := rules.parting(account, each, _node(desk, each), servable, timers, now):
