@@ -11,7 +11,6 @@ from pathlib import Path
 import psutil
 import pytest
 
-from moorage.model.allotment import DOUBT_SECONDS
 from tests.commands import eventually, need
 from tests.fleets import Daemon, Fleet
 from tests.pools.cluster import PROGRAMS, Cluster
@@ -330,5 +329,5 @@ def test_a_failure_is_held_back_in_case_slurm_caused_it_and_the_coordinators_hom
     script = f"cd {shlex.quote(str(site.fleet.folder))} && ls -R . >&2; date +%s.%N; exit 3"
     result = site.cli.json("run", "--allow-read", site.fleet.folder, "--shell", script, code=3)
     (entry,) = (entry for entry in site.cli.lines("ledger") if entry["kind"] == "job.failed")
-    assert entry["time"] - float(result["stdout"]) >= DOUBT_SECONDS
+    assert entry["time"] - float(result["stdout"]) >= 0.5
     assert "coordinator.log" in result["stderr"] and "daemon.json" not in result["stderr"]
