@@ -39,14 +39,19 @@ class Family:
         self._mark = mark
         self._strangers: set[int] = set()
         self._listed_at = 0.0
+        self.doubted: set[int] = set()
+        """Those found only once not to bear it. A process is listed a moment before it can be asked about."""
 
     def members(self, newcomers: Container[int] = ()) -> list[int]:
         """`newcomers` may have been seen before `sandbox-exec` had given them their profile."""
-        now = time.monotonic()
-        known = self._strangers if now - self._listed_at < _FRESH_SECONDS else set()
+        if time.monotonic() - self._listed_at > _FRESH_SECONDS:
+            self._strangers = set()
         pids = darwin.own_users_pids()
-        found = [pid for pid in pids if (pid not in known or pid in newcomers) and bears(pid, self._mark)]
-        self._strangers, self._listed_at = set(pids).difference(found), now
+        asked = [pid for pid in pids if pid not in self._strangers or pid in newcomers]
+        found = [pid for pid in asked if bears(pid, self._mark)]
+        others = set(pids).difference(found)
+        self._strangers = others & (self._strangers | self.doubted)
+        self.doubted, self._listed_at = others - self._strangers, time.monotonic()
         return found
 
 
@@ -70,17 +75,9 @@ def end(mark: str) -> None:
     A process that keeps forking and exiting may be gone whenever it is asked about. So this is over only
     when a listing has no process that is not known already to be a stranger.
     """
-    deadline = time.monotonic() + _END_SECONDS
-    strangers: set[int] = set()
-    while unknown := (listed := set(darwin.own_users_pids())) - strangers:
-        strangers &= listed
-        found = False
-        for pid in unknown:
-            if bears(pid, mark):
-                send([pid], signal.SIGKILL)
-                found = True
-            else:
-                strangers.add(pid)
+    deadline, family = time.monotonic() + _END_SECONDS, Family(mark)
+    while (found := family.members()) or family.doubted:
+        send(found, signal.SIGKILL)
         if time.monotonic() > deadline:
             raise TimeoutError(f"a sandbox's processes did not die within {_END_SECONDS} s")
         if found:

@@ -20,6 +20,12 @@ from tests.confinement.tiers import open_tier
 
 CHECKOUT = Path(__file__).parents[2]
 ORDINARY_USER = 64321
+LINUX_FILES = [
+    "conformance",
+    *(f"test_{name}.py" for name in ("lifecycle", "probe", "linux", "lodging_lifecycle")),
+]
+# A Mac's node is never root, who is not held up by a file's mode.
+MACOS_FILES = [f"macos/test_{name}.py" for name in ("conformance", "lifecycle", "reach", "watch")]
 DEPEND_ON_THE_USER = (
     "locked_tree or chmod or unlisted or than_its_cap or table_says or denied or beside_it"
     " or controlling_terminal or another_workspace or break_the_keeper"
@@ -134,13 +140,14 @@ async def test_with_no_overlay_layers_are_copied_once_and_only_changes_are_resto
 @pytest.mark.skipif(os.geteuid() != 0, reason="this run is an ordinary user's already")
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(
-    "cases",
+    ("files", "cases"),
     [
-        pytest.param(DEPEND_ON_THE_USER, id="in short"),
-        pytest.param("", id="in full", marks=[pytest.mark.slow, pytest.mark.exhaustive]),
+        pytest.param(LINUX_FILES, DEPEND_ON_THE_USER, id="in short"),
+        pytest.param(LINUX_FILES, "", id="in full", marks=[pytest.mark.slow, pytest.mark.exhaustive]),
+        pytest.param(MACOS_FILES, "", id="macos", marks=[pytest.mark.slow, pytest.mark.exhaustive]),
     ],
 )
-def test_the_same_holds_for_an_ordinary_user(outside, cases):
+def test_the_same_holds_for_an_ordinary_user(outside, files, cases):
     """The tests' packages are pure Python or use the stable ABI, so another Python can share them."""
     os.chown(outside, ORDINARY_USER, ORDINARY_USER)
     (outside / "home").mkdir()
@@ -162,7 +169,6 @@ def test_the_same_holds_for_an_ordinary_user(outside, cases):
     here = Path(__file__).parent
     command = [python, "-m", "pytest", "-qx", "-p", "pytest_trio.plugin", "-p", "pytest_timeout"]
     command += ["-p", "no:cacheprovider", f"--basetemp={outside}/t", f"--confcutdir={here}"]
-    command += [here / "conformance", here / "test_lifecycle.py", here / "test_probe.py", __file__]
-    command += [here / "test_lodging_lifecycle.py", "-k", cases]
+    command += [*(here / name for name in files), "-k", cases]
     result = subprocess.run(command, capture_output=True, text=True, **as_user)
     assert result.returncode == 0, result.stdout[-6000:] + result.stderr[-2000:]

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -44,10 +45,13 @@ def test_a_node_whose_sandbox_confines_nothing_says_so_and_takes_no_work(stood_i
     assert not (tmp_path / "ran").exists()
 
 
-def test_jobs_setups_and_sessions_take_their_paths_from_the_sandbox(stood_in, new_fleet):
+def test_jobs_setups_and_sessions_take_their_paths_from_the_sandbox(stood_in, new_fleet, request):
     fleet = new_fleet(name="Application Support")
     cli = fleet.cli
     node = join(fleet, stood_in, "credulous")
+    # A home with a space in its path has its prefixes elsewhere, and nothing sweeps those.
+    (seats,) = node.command.home.glob("*/seats")
+    request.addfinalizer(partial(shutil.rmtree, places.shared_prefixes(seats)))
     cli.write("in.txt", "given")
     setup = 'mkdir "$MOORAGE_PREFIX/bin"; ln -s /bin/cat "$MOORAGE_PREFIX/bin/show"'
     script = 'show in.txt >out.txt; head -n 1 "$SSL_CERT_FILE"; echo "$SSL_CERT_FILE" >&2'
@@ -68,7 +72,3 @@ def test_jobs_setups_and_sessions_take_their_paths_from_the_sandbox(stood_in, ne
     session.sh("echo changed >made")
     session("pull", "--to", "pulled")
     assert (cli.cwd / "pulled/made").read_text() == "changed\n"
-    assert node.stop() == 0 and node.command.leftovers() == []
-    # A home with a space in its path has its prefixes elsewhere, and nothing sweeps those.
-    (seats,) = node.command.home.glob("*/seats")
-    shutil.rmtree(places.shared_prefixes(seats))

@@ -9,6 +9,7 @@ import pytest
 import trio
 from attrs import evolve
 
+from moorage.confinement.backend import open_backend
 from moorage.confinement.interface import Launch, SandboxError
 from moorage.confinement.macos import backend as macos
 from moorage.confinement.macos import darwin, family, profile
@@ -33,6 +34,7 @@ from tests.leftovers import descriptors, leftovers, processes_of
 
 NODE = """
 import pathlib, sys, trio
+from moorage.confinement.backend import open_backend
 from moorage.confinement.interface import Launch
 from moorage.confinement.macos.backend import open_macos_backend
 from tests.confinement.jobs import POLICY
@@ -127,6 +129,29 @@ async def test_a_process_that_keeps_moving_to_a_new_session_and_number_is_ended(
             assert (await python(sandbox, code, outside / "held")).output == ""
             with trio.fail_after(3):
                 await until(lambda: held.read() == b"")
+
+
+async def test_a_process_that_cannot_be_asked_about_at_first_is_still_ended(backend, sandbox, monkeypatch):
+    async with sandbox.start(Launch(["sleep", seconds := unique_seconds()])) as process:
+        await until(lambda: sleeping(seconds))
+        unborn, bears = {sleeping(seconds)[0].pid}, family.bears
+
+        def late(pid, mark):
+            return unborn.remove(pid) if pid in unborn and mark == backend.name else bears(pid, mark)
+
+        monkeypatch.setattr(family, "bears", late)
+        family.end(backend.name)
+        with trio.fail_after(20):
+            assert (await finish(process)).exit.code == 137
+
+
+def test_a_system_with_no_back_end_is_named_with_the_next_step(monkeypatch, tmp_path):
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(SandboxError, match=r"freebsd14\. Run the node on Linux"),
+    ):
+        patch.setattr(sys, "platform", "freebsd14")
+        open_backend(tmp_path)
 
 
 def test_a_process_with_no_profile_is_nobodys_job(tier):
