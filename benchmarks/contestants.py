@@ -247,4 +247,4 @@ def hyperqueue_queued_bytes(run: Run, tasks: int) -> int | None:
         return None
     with open_driver("hyperqueue", run, slots=0) as driver:
         driver.map(Meter(), TRUE, numbers(tasks))
-        return int(driver.kinds()["server and worker"][0].memory_info().rss)
+        return int(driver.kinds()["server"][0].memory_info().rss)

@@ -36,13 +36,19 @@ def _status(client: Any, job: int) -> dict[str, int]:
     raise AssertionError("HyperQueue's wait reported nothing")
 
 
-def main(slots: int) -> None:
+def _host(slots: int) -> subprocess.Popen[str]:
+    """The server, or with slots a worker."""
     script, library = Path(__file__).with_name("hyperqueue_host.py"), hyperqueue.ffi.ffi.__file__
     words = [sys.executable, "-I", "-S", str(script), library, os.getcwd(), str(slots)]
     host = subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
     assert host.stdout
     if "ready\n" not in host.stdout:  # The server prints a table first.
-        sys.exit("HyperQueue's server did not start")
+        sys.exit(f"HyperQueue's {'worker' if slots else 'server'} did not start")
+    return host
+
+
+def main(slots: int) -> None:
+    hosts = {"server": _host(0)} | ({"worker": _host(slots)} if slots else {})
     client = hyperqueue.Client(os.getcwd())
 
     def work(commands: Commands) -> tuple[float, int]:
@@ -57,7 +63,7 @@ def main(slots: int) -> None:
         return time.perf_counter() - began, status["finished" if slots else "total"]
 
     build = f"HyperQueue {hyperqueue.get_version()}, the server and worker in its Python wheel"
-    serve(build, lambda: {"server and worker": [host.pid]}, work)
+    serve(build, lambda: {kind: [host.pid] for kind, host in hosts.items()}, work)
 
 
 if __name__ == "__main__":
