@@ -7,7 +7,7 @@ assert sys.platform == "win32"
 import ctypes
 import ntpath
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from ctypes import byref, c_uint16, c_uint32, c_void_p, sizeof
 from functools import cache
 
@@ -93,6 +93,16 @@ def is_open_to_all(path: str) -> bool:
     """Whether every AppContainer may read and run it already, as under Program Files."""
     itself, contents = _rights_of_all(path)
     return itself & contents & acls.READ == acls.READ
+
+
+def can_be_shown(path: str) -> bool:
+    """Whether a sandbox may read it already, or the node may let it."""
+    with suppress(OSError):
+        open_itself(path, win.WRITE_DAC).close()
+        return True
+    with suppress(OSError):
+        return is_open_to_all(path)
+    return False
 
 
 def lets_all_read(path: str) -> bool:

@@ -216,7 +216,11 @@ class WindowsBackend:
         python = reach.own_python()
         if not reach.within(python, seats.own_python_roots()) or reach.within(python, self._private):
             reason = f"no sandbox may be shown the node's Python, {python}"
-            return reason, f"Jobs need it, and {reason}. Use one from python.org, in a folder of its own."
+            fix = f'icacls "{os.path.dirname(python)}" /grant "*S-1-15-2-1:(OI)(CI)RX"'
+            return reason, (
+                f"Jobs need it, and {reason}. It must have a folder of its own, and not be the Store's. "
+                f"If an administrator installed it, have one run: {fix}"
+            )
         for path in self._private:
             if access.lets_all_read(path):
                 reason = f"every AppContainer may read {path}"

@@ -91,7 +91,7 @@ class JobObject:
             )
 
     def holds(self, process: Handle) -> bool:
-        calls.IsProcessInJob(process, self.handle, byref(answer := c_int32()))
+        calls.IsProcessInJob(process, self._opened(), byref(answer := c_int32()))
         return bool(answer.value)
 
     def members(self) -> list[int]:
@@ -100,7 +100,7 @@ class JobObject:
             buffer = ctypes.create_string_buffer(sizeof(header) + room * sizeof(c_size_t))
             try:
                 kind = win.JobObjectBasicProcessIdList
-                calls.QueryInformationJobObject(self.handle, kind, buffer, len(buffer), None)
+                calls.QueryInformationJobObject(self._opened(), kind, buffer, len(buffer), None)
                 break
             except OSError as error:
                 if error.winerror != win.ERROR_MORE_DATA:
@@ -202,7 +202,10 @@ class JobObject:
         calls.SetInformationJobObject(self.handle, kind, byref(value), sizeof(value))
 
     def _query(self, kind: int, value: _S) -> _S:
-        if not self.handle.value:  # To Windows, no handle means the caller's own job.
-            raise ValueError("the Job Object is closed")
-        calls.QueryInformationJobObject(self.handle, kind, byref(value), sizeof(value), None)
+        calls.QueryInformationJobObject(self._opened(), kind, byref(value), sizeof(value), None)
         return value
+
+    def _opened(self) -> Handle:
+        if not self.handle.value:  # To Windows, no handle means the job that the node itself is in.
+            raise ValueError("the Job Object is closed")
+        return self.handle

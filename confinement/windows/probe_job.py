@@ -90,6 +90,8 @@ def try_files() -> None:
         report("files", "could not write in its own folder")
     if not works(lambda: opens(os.devnull, os.O_WRONLY)):
         report("note", "it cannot open NUL, which some programs need")
+    if not works(lambda: os.lstat(os.getcwd()[:3])):
+        report("note", "it cannot look at the top of its drive, as Node.js and PowerShell do")
 
 
 def try_gpus() -> None:

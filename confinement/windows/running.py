@@ -165,6 +165,7 @@ class Running:
     def close(self) -> None:
         """With the Job Object goes every process in it."""
         self.fail("The sandbox is closed.")
+        self.over.set()
         self._stack.close()
 
     async def _await_first(self, child: Child) -> None:

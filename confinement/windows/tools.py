@@ -14,7 +14,7 @@ from pathlib import Path
 
 from moorage.confinement.interface import Tools
 from moorage.confinement.tools import PREFIX_PARTS, RUSTUP_PARTS, SECRETS
-from moorage.confinement.windows import commands, reach
+from moorage.confinement.windows import access, commands, reach
 
 # Folders of the user's that mix programs with data.
 _MIXED = (
@@ -77,9 +77,11 @@ class _Search:
             return False
         if reach.within(str(path), self._closed) or _STORE in map(str.lower, path.parts):
             return False
-        if not reach.within(str(path), [reach.windows_folder()]):
+        if reach.within(str(path), [reach.windows_folder()]):
+            return True
+        if shown := access.can_be_shown(str(path)):
             self._found.add(path)
-        return True
+        return shown
 
     def parts(self, prefix: Path, names: Iterable[str]) -> bool:
         exposed = [self.expose(prefix / name) for name in names]
@@ -133,7 +135,7 @@ class _Search:
             return
         for key, _, value in (line.partition("=") for line in lines):
             if key.strip() == "home" and (base := _local(value.strip())) and base.parent != prefix:
-                self.expose(base) if not (base / "conda-meta").is_dir() else self._all_but_dot_files(base)
+                (self._all_but_dot_files if (base / "conda-meta").is_dir() else self.expose)(base)
 
 
 def _local(text: str) -> Path | None:

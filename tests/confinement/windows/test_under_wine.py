@@ -13,7 +13,7 @@ from tests.commands import ROOT, eventually
 from tests.wine.bed import start_daemon, windows_path
 
 HERE = Path(__file__).parent
-IN_CI = ("job_objects", "probe", "jobs", "relay")
+IN_CI = ("job_objects", "probe", "words", "jobs")
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="Wine's bed is for Linux")]
 

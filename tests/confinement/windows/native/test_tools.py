@@ -1,9 +1,16 @@
-"""Which of a user's programs a job gets."""
+"""Which of a user's programs a job gets, and what keeps a machine from running any."""
 
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
-from moorage.confinement.interface import Policy
+import pytest
+
+from moorage.confinement.interface import GrantError, Policy, Tools
 from moorage.confinement.tools import discover_tools
+from moorage.confinement.windows import access, calls, seats, trial
+from moorage.confinement.windows import layouts as win
+from moorage.confinement.windows.backend import open_windows_backend
 from tests.confinement.jobs import make_tree, run
 
 INSTALLED = (
@@ -53,3 +60,37 @@ async def test_a_tool_is_found_and_runs_and_python3_is_never_the_stores_stub(bac
     async with backend.open_sandbox(Policy(tools)) as sandbox:
         assert (await run(sandbox, "mine")).output == "mine"
         assert (await run(sandbox, "python3", "-Sc", "print('real')")).output == "real"
+
+
+async def test_a_tool_that_the_node_may_not_grant_is_left_out_and_a_share_names_the_fix(
+    backend, tmp_path, monkeypatch
+):
+    closed, open_itself = str(make_tree(tmp_path / "closed", {"mine.cmd": ""})), access.open_itself
+
+    def refusing(path, rights):
+        if path == closed and rights & win.WRITE_DAC:
+            raise calls.CreateFileW.error(win.ERROR_ACCESS_DENIED)
+        return open_itself(path, rights)
+
+    monkeypatch.setattr(access, "open_itself", refusing)
+    assert discover_tools({"PATH": closed}, ()) == Tools((), (("PATH", ""),))
+    with pytest.raises(GrantError, match=r'icacls ".*closed" /grant "\*S-1-5-.*M,WDAC'):
+        async with backend.open_sandbox(Policy(write=(closed,))):
+            pytest.fail("the sandbox opened")
+
+
+@pytest.mark.parametrize("fault", ["old", "FAT", "open home", "private Python"])
+async def test_a_machine_that_is_unfit_says_why_and_what_to_do(folder, monkeypatch, fault):
+    async def untried():
+        return {}
+
+    monkeypatch.setattr(trial, "try_job_objects", untried)
+    owner, name, value, words = {
+        "old": (sys, "getwindowsversion", lambda: SimpleNamespace(build=17134), "1809 or later"),
+        "FAT": (access, "keeps_lists", lambda handle: False, "NTFS"),
+        "open home": (access, "lets_all_read", lambda path: True, "Set MOORAGE_HOME"),
+        "private Python": (seats, "own_python_roots", tuple, "icacls"),
+    }[fault]
+    monkeypatch.setattr(owner, name, value)
+    async with open_windows_backend(folder) as backend:
+        assert (backend.intended.tier, words in backend.intended.advice) == ("none", True)
