@@ -12,6 +12,8 @@ from tests.wine.bed import open_wine
 
 def pytest_configure():
     """Under `nohup` or in the background, the commands under test would inherit ignored signals."""
+    if not hasattr(signal, "SIGHUP"):
+        return
     for number, usual in (signal.SIGINT, signal.default_int_handler), (signal.SIGHUP, signal.SIG_DFL):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, usual)
