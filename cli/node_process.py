@@ -14,6 +14,7 @@ from moorage.actors.node.tether import Tether
 from moorage.cli.process import Ending, machine_name, run_daemon, start_logging
 from moorage.model.errors import MoorageError, UsageError
 from moorage.model.settings import Settings
+from moorage.runtime import system
 from moorage.runtime.actor import become
 from moorage.runtime.joincode import JoinCode
 from moorage.runtime.supervisor import Child, open_supervisor
@@ -55,7 +56,7 @@ def run(
         await ending.run(partial(serve, ending))
 
     home.create()
-    (folder := home.path / "joined").mkdir(0o700, exist_ok=True)
+    (folder := home.path / "joined").mkdir(system.FOLDER_MODE, exist_ok=True)
     start_logging(logging.StreamHandler(sys.stderr), settings)
     with home.lock("node.lock", wait=False) as alone:
         if not alone:

@@ -10,7 +10,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import click
@@ -20,6 +19,7 @@ from moorage.cli.session_terminals import reach, session_id
 from moorage.cli.terminal import printable, screen
 from moorage.model.errors import MoorageError
 from moorage.runtime import paths, system
+from moorage.runtime.files import new_folder
 from moorage.web.client.api import Api
 from moorage.web.client.line import Line, Message
 from moorage.web.client.sessions import session_path
@@ -32,7 +32,7 @@ def _make_keys(folder: Path, alias: str) -> None:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
     folder.parent.mkdir(parents=True, exist_ok=True)
-    draft = Path(tempfile.mkdtemp(dir=folder.parent))
+    draft = new_folder(folder.parent)
     for name, public, lead in ("identity", "identity.pub", ""), ("host_key", "known_hosts", f"{alias} "):
         key = Ed25519PrivateKey.generate()
         (draft / name).touch(0o600)

@@ -23,7 +23,7 @@ from typing import BinaryIO, NamedTuple
 
 from moorage.runtime.files import start_writing_back
 from moorage.runtime.packs import BlobError, Piece, Source, describe
-from moorage.runtime.system import replace, sync_path, touch
+from moorage.runtime.system import FOLDER_MODE, replace, sync_path, touch
 
 SYNCS_AT_ONCE = 8
 HASHES_AT_ONCE = 4
@@ -84,7 +84,7 @@ class BlobStore:
         self._hashers = ThreadPoolExecutor(HASHES_AT_ONCE, "hash")
         self._syncers = ThreadPoolExecutor(SYNCS_AT_ONCE, "sync")
         for path in self._blobs, self._partial:
-            os.makedirs(path, mode=0o700, exist_ok=True)
+            os.makedirs(path, mode=FOLDER_MODE, exist_ok=True)
         # An earlier process may have died between naming a blob and syncing the name.
         self._named, self._synced = 1, 0
         self._sync_names()

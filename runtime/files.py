@@ -19,6 +19,12 @@ def start_writing_back(descriptor: int, offset: int, count: int) -> None:
         _sync_file_range(descriptor, ctypes.c_int64(offset), ctypes.c_int64(count), _SYNC_FILE_RANGE_WRITE)
 
 
+def new_folder(parent: str | Path, prefix: str = "") -> Path:
+    """As `mkdtemp`, but on Windows what is made in it has the access that it would have in `parent`."""
+    (folder := Path(parent, prefix + os.urandom(8).hex())).mkdir(system.FOLDER_MODE)
+    return folder
+
+
 def write_whole(path: Path, data: bytes) -> None:
     """Replace `path` durably. Only its owner can read it."""
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")

@@ -26,6 +26,8 @@ LONGEST_WAIT_SECONDS: float | None = None
 """How long the main thread may wait for a lock or a socket at a stretch, if Ctrl-C is to be heeded."""
 OWNER_BITS = 0o400
 """The permissions that a file must keep, for its owner to read and delete it."""
+FOLDER_MODE = 0o700
+"""For a new folder of Moorage's own."""
 HOME_VARIABLES: tuple[str, ...] = ("HOME",)
 """Those by which programs find the user's home."""
 

@@ -26,6 +26,9 @@ NAME = "windows"
 STOP_SIGNALS: tuple[signal.Signals, ...] = signal.SIGTERM, signal.SIGBREAK
 LONGEST_WAIT_SECONDS: float | None = 0.2
 OWNER_BITS = 0o600
+FOLDER_MODE = 0o777
+"""So that it inherits its access. For 0o700 Python would give it to "the owner" alone, who in an elevated
+prompt is not the user, and whom OpenSSH takes for a stranger."""
 HOME_VARIABLES: tuple[str, ...] = "HOME", "USERPROFILE"
 
 LOCK_POLL_SECONDS = 0.02

@@ -27,6 +27,8 @@ _ENABLE_PROCESSED_OUTPUT, _ENABLE_VIRTUAL_TERMINAL_PROCESSING, _DISABLE_NEWLINE_
 _CP_UTF8 = 65001
 _KEYS_AT_ONCE = 1024
 
+_closing = threading.Event()
+
 _get_mode = bind("kernel32", "GetConsoleMode", BOOL, HANDLE, LPDWORD)
 _set_mode = bind("kernel32", "SetConsoleMode", BOOL, HANDLE, DWORD)
 _read_console = bind("kernel32", "ReadConsoleW", BOOL, HANDLE, LPVOID, DWORD, LPDWORD, LPVOID)
@@ -53,6 +55,7 @@ def _switch(undo: ExitStack, descriptor: int, on: int, off: int = 0) -> None:
 
 def _on_event(event: int) -> bool:
     if event in (_CTRL_CLOSE_EVENT, _CTRL_SHUTDOWN_EVENT):
+        _closing.set()
         signal.raise_signal(signal.SIGBREAK)
         time.sleep(CLOSING_SECONDS)  # The process is killed as soon as this returns.
     return event == _CTRL_LOGOFF_EVENT  # Only a service hears that, and it is another user who is leaving.
@@ -66,7 +69,7 @@ def prepare() -> None:
     atexit.register((undo := ExitStack()).close)
     set_handler = bind("kernel32", "SetConsoleCtrlHandler", BOOL, LPVOID, BOOL)
     set_handler(_handler, True)
-    undo.callback(set_handler, _handler, False)
+    undo.callback(lambda: _closing.is_set() or set_handler(_handler, False))  # It would wait for the handler.
     for descriptor in 1, 2:
         _switch(undo, descriptor, _ENABLE_PROCESSED_OUTPUT | _ENABLE_VIRTUAL_TERMINAL_PROCESSING)
     if is_console(1):  # In a pipeline it would change how the shell reads other programs.

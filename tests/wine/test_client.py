@@ -122,8 +122,9 @@ def test_the_commands_that_take_an_id(windows):
 def test_ctrl_c_cancels_at_once(windows, linux_fleet):
     with windows.start("run", "--", "sh", "-c", "echo up; sleep 600") as process:
         assert process.stdout.readline() == b"up\n"
+        assert linux_fleet.cli.lines("jobs")[0]["state"] == "running"  # By now it is in its next poll.
         process.send_signal(signal.SIGINT)
-        assert process.wait(15) == 130  # A poll lasts 20 s.
+        assert process.wait(12) == 130  # A poll lasts 20 s.
     eventually(lambda: linux_fleet.cli.lines("jobs")[0]["state"] == "cancelled")
 
 

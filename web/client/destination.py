@@ -3,7 +3,6 @@
 import os
 import shutil
 import stat
-import tempfile
 import unicodedata
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
@@ -14,6 +13,7 @@ from moorage.model.files import is_within, link_stays_inside, parents
 from moorage.model.merging import Local, Side, unsafe
 from moorage.model.names import Spelling
 from moorage.runtime import paths, system
+from moorage.runtime.files import new_folder
 from moorage.runtime.packs import describe
 from moorage.web.client.inputs import mode_of
 
@@ -137,7 +137,7 @@ class Destination:
     def write(self, changes: Side) -> None:
         """All is drafted first. Then each step is a rename, which is undone if a later one fails."""
         os.makedirs(self._folder, exist_ok=True)
-        stage, path = tempfile.mkdtemp(prefix=".moorage-pull-", dir=self._folder), ""
+        stage, path = new_folder(self._folder, ".moorage-pull-"), ""
         drafts = {path: f"{stage}/{number}" for number, path in enumerate(changes)}
         try:
             with ExitStack() as undo:

@@ -48,7 +48,7 @@ class Home:
 
     def create(self) -> None:
         try:
-            self.path.mkdir(0o700, parents=True, exist_ok=True)
+            self.path.mkdir(system.FOLDER_MODE, parents=True, exist_ok=True)
             if Path.home().is_relative_to(self.path) or not system.make_private(self.path):
                 raise MoorageError(
                     f"{self.path} is shared or not yours; give MOORAGE_HOME a folder of its own"

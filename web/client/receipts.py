@@ -114,8 +114,8 @@ class Receipts:
 @contextmanager
 def open_receipts(moorage_home: Path, session: str, destination: str) -> Iterator[Receipts]:
     folder = moorage_home / "pulls" / session / hashlib.sha256(os.fsencode(destination)).hexdigest()[:32]
-    moorage_home.mkdir(0o700, parents=True, exist_ok=True)
-    folder.mkdir(0o700, parents=True, exist_ok=True)
+    moorage_home.mkdir(system.FOLDER_MODE, parents=True, exist_ok=True)
+    folder.mkdir(system.FOLDER_MODE, parents=True, exist_ok=True)
     receipts = Receipts(folder)
     with system.locked(folder.with_suffix(".lock")):
         try:
