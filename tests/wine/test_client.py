@@ -240,3 +240,41 @@ def test_a_git_in_the_current_folder_is_not_run(wine_bed, windows):
         sys.addaudithook(lambda event, words: event == "subprocess.Popen" and print(words[1]))
         print(Client().run(["ls"], inputs=".").stdout, end="")"""
     assert wine_bed.python("-c", script, env=windows.env, cwd=windows.cwd).stdout == "git.exe\n"
+
+
+@pytest.mark.exhaustive
+def test_a_module_that_is_made_on_windows_runs_and_keeps_its_ignored_files_at_home(windows):
+    windows("module", "init", "greet")
+    windows.write("greet/.gitignore", "deep/secret\r\n")
+    windows.write("greet/deep/secret", "")
+    windows.write("greet/deep/tool", '#!/bin/sh\nls "${0%/*}"\n')
+    windows.write("greet/main.sh", '"${0%/*}/deep/tool"\n')
+    windows("module", "install", r".\greet", "--approve")
+    assert windows("run", "--module", "greet").stdout == "tool\n"
+
+
+@pytest.mark.exhaustive
+def test_mcp_serve_runs_a_job_with_a_file_of_its_folder_and_no_other(windows):
+    def ask(method, **params):
+        request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+        server.stdin.write(json.dumps(request).encode() + b"\n")
+        server.stdin.flush()
+        return json.loads(server.stdout.readline())["result"]
+
+    windows.write("in/a", "ä inside")
+    windows.write("../secret", "hidden")
+    with windows.start("mcp", "serve", stdin=subprocess.PIPE) as server:
+        ask(
+            "initialize",
+            protocolVersion="2025-06-18",
+            capabilities={},
+            clientInfo={"name": "t", "version": "1"},
+        )
+        server.stdin.write(b'{"jsonrpc": "2.0", "method": "notifications/initialized"}\n')
+        ran = ask("tools/call", name="run", arguments={"command": ["cat", r"in\a", r"..\secret"]})
+        assert "ä inside" in ran["content"][0]["text"] and "hidden" not in ran["content"][0]["text"]
+        for outside in r"..\secret", windows_path(windows.cwd.parent / "secret"):
+            refused = ask("tools/call", name="run", arguments={"command": ["ls"], "inputs": [outside]})
+            assert refused["isError"] and "is not within" in refused["content"][0]["text"]
+        server.stdin.close()
+        assert server.wait(60) == 0

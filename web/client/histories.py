@@ -10,6 +10,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from moorage.model.files import is_digest
+from moorage.runtime import system
 from moorage.runtime.packs import Source
 from moorage.web.client.api import Api
 from moorage.web.client.git import Git
@@ -49,7 +50,7 @@ class History:
         self._add([*cuts, *sorted(tips)])
         if not cuts:
             with suppress(OSError):
-                self._api.home.path.mkdir(0o700, parents=True, exist_ok=True)
+                self._api.home.path.mkdir(system.FOLDER_MODE, parents=True, exist_ok=True)
                 note.parent.mkdir(exist_ok=True)
                 draft = note.with_name(f"{name}.{os.urandom(8).hex()}")
                 draft.write_text(" ".join([self.digests[0], *tips]))

@@ -48,6 +48,8 @@ class Mentions:
         if not self._fenced:
             return False
         plain = paths.normpath(path)
+        if system.NAME == "windows" and paths.isabs(path) and not is_within(plain, self._folder):
+            return True  # Merely to look at another machine's share would sign the user in there.
         reals = (paths.realpath(os.path.join(self._folder, each)) for each in (path, plain))
         return plain.split("/")[0] == ".." or not all(is_within(real, self._folder) for real in reals)
 

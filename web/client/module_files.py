@@ -27,6 +27,7 @@ from moorage.model.modules import (
 from moorage.runtime import paths
 from moorage.runtime.packs import Source, describe
 from moorage.web.client.ignores import Ignores
+from moorage.web.client.inputs import mode_of
 
 _DEBRIS = {".git", "__pycache__", ".DS_Store", "__MACOSX", "Thumbs.db"}
 _DAMAGED = (
@@ -61,11 +62,12 @@ def _in_folder(top: str) -> Iterator[_Member]:
         with os.scandir(folder) as listing:
             for entry in listing:
                 is_folder, status = entry.is_dir(follow_symlinks=False), entry.stat(follow_symlinks=False)
-                if entry.name not in _DEBRIS and not ignores.ignores(rules, entry.path, is_folder):
-                    yield _Member(
-                        prefix + entry.name, status.st_mode, status.st_size, partial(str, entry.path)
-                    )
-                    pending += [(entry.path, f"{prefix}{entry.name}/", rules)] * is_folder
+                source = paths.slashed(entry.path)
+                if entry.name not in _DEBRIS and not ignores.ignores(rules, source, is_folder):
+                    kind = stat.S_IFLNK if paths.is_junction(entry) else stat.S_IFMT(status.st_mode)
+                    mode = kind | mode_of(source, status)
+                    yield _Member(prefix + entry.name, mode, status.st_size, partial(str, source))
+                    pending += [(source, f"{prefix}{entry.name}/", rules)] * stat.S_ISDIR(kind)
 
 
 def _in_tar(archive: tarfile.TarFile) -> Iterator[_Member]:
