@@ -115,8 +115,8 @@ def uninstall(role: str, system: bool) -> None:
             raise MoorageError(f"the {role} service is for the whole system; run this again with sudo")
         screen.note(f"no {role} service is installed for {'the system' if init.system else 'this user'}")
         return
-    services.uninstall(init, role)
-    screen.note(f"the service is removed; its identity and data are still in {init.home(role)}")
+    home = services.uninstall(init, role)
+    screen.note(f"the service is removed; its identity and data are still in {home}")
 
 
 @service.command()
@@ -133,7 +133,7 @@ def status(as_json: bool) -> int:
             "scope": "system" if init.system else "user",
             **services.examine(init, role)._asdict(),
             "account": init.account(role),
-            "home": str(init.home(role)),
+            "home": str(init.installed_home(role)),
             "log": init.log(role),
         }
         for init in services.find_inits()

@@ -25,12 +25,19 @@ def run(path: Path, role: str, words: list[str]) -> None:
             handover.set_report(None)
             _serve(Home(path), role, words, handover)
         except Exception as error:
-            told = error.format_message() if isinstance(error, click.ClickException) else str(error)
-            if sys.platform != "linux":  # There, the journal gets what is printed on the way out.
-                known = isinstance(error, MoorageError | click.ClickException)
-                logging.error("%s", told, exc_info=not known)
+            known = isinstance(error, MoorageError | click.ClickException)
+            told = str(error) if known else f"{error!r}; its log shows where"
+            if isinstance(error, click.ClickException):
+                told = error.format_message()  # Which names the flag.
             with suppress(OSError):
-                handover.set_report(Report("failed", told or repr(error)))
+                if sys.platform != "linux":  # There, the journal gets what is printed on the way out.
+                    logging.basicConfig(
+                        filename=path / f"{role}.log", encoding="utf-8"
+                    )  # If it had none yet.
+                if sys.platform != "linux" or not known:
+                    logging.error("%s", told, exc_info=not known)
+            with suppress(OSError):
+                handover.set_report(Report("failed", told))
             raise
 
 

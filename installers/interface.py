@@ -42,7 +42,11 @@ class Init(Protocol):
     @property
     def system(self) -> bool: ...
 
-    def home(self, role: str) -> Path: ...
+    def home(self, role: str) -> Path:
+        """Where one that is installed now would have it."""
+
+    def installed_home(self, role: str) -> Path:
+        """A user's MOORAGE_HOME may have changed since."""
 
     def account(self, role: str) -> str: ...
 

@@ -1,5 +1,6 @@
 """Services under launchd: a daemon with an account of its own, or a user's agent."""
 
+import html
 import os
 import plistlib
 import pwd
@@ -53,11 +54,15 @@ class Launchd:
     def home(self, role: str) -> Path:
         return LIBRARY / "Application Support/Moorage" / role if self.system else Home().path
 
+    def installed_home(self, role: str) -> Path:
+        found = re.search(r"<string>--home=([^<]*)", self.read(role) or "")
+        return Path(html.unescape(found[1])) if found else self.home(role)
+
     def account(self, role: str) -> str:
         return f"_moorage_{role}" if self.system else pwd.getpwuid(os.geteuid()).pw_name
 
     def log(self, role: str) -> str:
-        return str(self.home(role) / f"{role}.log")
+        return str(self.installed_home(role) / f"{role}.log")
 
     def check_rights(self) -> None:
         if self.system:

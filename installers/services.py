@@ -18,7 +18,8 @@ START_SECONDS = 300
 """A coordinator may first have to back up its record, and migrate it."""
 LOOK_SECONDS = 0.1
 ASK_SECONDS = 2
-"""How often the init is asked whether a service that has said nothing is still there."""
+"""When the init is first asked whether a service that has said nothing is still there. The pauses then grow,
+since on a slow machine the asking itself holds the service up."""
 
 # Neither a unit nor a plist can hold these.
 _UNSTORABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff\ufdd0-\ufdef\ufffe\uffff]")
@@ -97,20 +98,21 @@ def install(init: Init, service: Service, code: bytes | None) -> Report:
         raise
 
 
-def uninstall(init: Init, role: str) -> None:
-    """The home stays, and so does the account that owns it."""
+def uninstall(init: Init, role: str) -> Path:
+    """Returns the home, which stays, as does the account that owns it."""
     init.check_rights()
+    handover = Handover(home := init.installed_home(role), role)
     init.stop(role)
     init.remove(role)
-    handover = Handover(init.home(role), role)
     handover.set_report(None)
     if role == "node":
         handover.set_code(None)
+    return home
 
 
 def examine(init: Init, role: str) -> Report:
     """Besides what a service reports, it may be `starting` or `stopped`."""
-    home, running = init.home(role), init.is_running(role)
+    home, running = init.installed_home(role), init.is_running(role)
     report = Handover(home, role).report()
     if not running:
         return report if report and report.state == "failed" else Report("stopped")
@@ -125,16 +127,17 @@ def discard_new_home(home: Path) -> None:
 
 
 def _first_report(init: Init, role: str, handover: Handover) -> Report:
-    asked = started = time.monotonic()
-    missed = 0
+    started = time.monotonic()
+    ask_at, missed = started + ASK_SECONDS, 0
     while not (report := handover.report()):
         now = time.monotonic()
         if now > started + START_SECONDS:
             raise MoorageError(f"the {role} did not start within {START_SECONDS} s; see {init.log(role)}")
         if missed > 1:  # Once may be an init that has yet to start it.
             raise MoorageError(f"the {role} ended as soon as it started; see {init.log(role)}")
-        if now > asked + ASK_SECONDS:
-            asked, missed = now, 0 if init.is_running(role) else missed + 1
+        if now > ask_at:
+            missed = 0 if init.is_running(role) else missed + 1
+            ask_at = time.monotonic() + (ASK_SECONDS if missed else now - started)
         time.sleep(LOOK_SECONDS)
     if report.state == "failed":
         raise MoorageError(report.detail)

@@ -90,6 +90,10 @@ class Systemd:
     def home(self, role: str) -> Path:
         return HOMES / role if self.system else Home().path
 
+    def installed_home(self, role: str) -> Path:
+        found = re.search(r' "--home=((?:[^"\\]|\\.)*)"', self.read(role) or "")
+        return Path(re.sub(r"[\\%](.)", r"\1", found[1])) if found else self.home(role)
+
     def account(self, role: str) -> str:
         return f"moorage-{role}" if self.system else pwd.getpwuid(os.geteuid()).pw_name
 

@@ -67,8 +67,10 @@ jobs:
       - name: Install, from a wheel, since a checkout's links may not be links here
         run: python -m pip install --constraint constraints.txt . hypothesis pytest pytest-timeout pytest-trio
       - run: moorage doctor
-      # No coordinator runs on Windows.
-      - run: env -u CI python -X utf8 -m pytest -m 'not exhaustive' tests/model tests/runtime tests/confinement
+      # No coordinator runs on Windows, so the fixtures that start one are left out.
+      - run: env -u CI python -X utf8 -m pytest --noconftest -m 'not slow' tests/model tests/runtime --ignore tests/runtime/test_system.py
+      - if: ${{ !cancelled() }}
+        run: python -X utf8 -m pytest --confcutdir tests/confinement/windows/native tests/confinement/windows/native
 
   package:
     strategy:

@@ -30,14 +30,15 @@ _PLATFORMS = {
     "windows": "pc-windows-msvc",
 }
 _COMMAND = "from moorage.cli.main import main\n\nmain()\n"
-_NO_USER_SITE = '''\
-"""What a user has installed for another Python of this version must not stand in for Moorage's own."""
-
+_SITECUSTOMIZE = """\
 import site
 import sys
 
+# What root left here would outlast the package.
+sys.dont_write_bytecode = True
+# What a user has installed for another Python of this version must not stand in for Moorage's own.
 sys.path[:] = [entry for entry in sys.path if entry != site.USER_SITE]
-'''
+"""
 # They say where it was built from, or list files that are not here.
 _BUILDERS_NOTES = "direct_url.json", "uv_build.json", "uv_cache.json", "RECORD"
 _LOADS = "ssl, sqlite3, lzma, bz2, ctypes, moorage.cli.node_process, moorage.cli.mcp_serve"
@@ -52,7 +53,7 @@ def assemble(build: Build, root: Path) -> None:
         )
     site = root / interpreter.library(build) / "site-packages"
     _install_wheels(build, python, site)
-    write(site / "sitecustomize.py", _NO_USER_SITE)
+    write(site / "sitecustomize.py", _SITECUSTOMIZE)
     interpreter.lay_out(build, fetched, root)
     shutil.copy(build.source / "LICENSE", root / "licenses/moorage.txt")
     if build.system == "windows":

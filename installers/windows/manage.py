@@ -34,6 +34,8 @@ class WindowsServices:
     def home(self, role: str) -> Path:
         return Path(os.environ.get("PROGRAMDATA", r"C:\ProgramData"), "Moorage", role)
 
+    installed_home = home
+
     def account(self, role: str) -> str:
         return rf"NT SERVICE\{service_name(role)}"
 
@@ -83,12 +85,17 @@ class WindowsServices:
             winsvc.SERVICE_CONFIG_FAILURE_ACTIONS: winsvc.SERVICE_FAILURE_ACTIONSW(
                 _DAY_SECONDS, None, None, len(restart), restart
             ),
-            winsvc.SERVICE_CONFIG_FAILURE_ACTIONS_FLAG: winsvc.SERVICE_FAILURE_ACTIONS_FLAG(True),
         }
         with _opened(role, winsvc.SERVICE_ALL_ACCESS) as service:
             calls.ChangeServiceConfigW(service, *settings, shown)
             for level, value in more.items():
                 calls.ChangeServiceConfig2W(service, level, ctypes.byref(value))
+            try:  # Or only a crash would count as a failure.
+                flag = ctypes.byref(winsvc.SERVICE_FAILURE_ACTIONS_FLAG(True))
+                calls.ChangeServiceConfig2W(service, winsvc.SERVICE_CONFIG_FAILURE_ACTIONS_FLAG, flag)
+            except OSError as error:
+                if error.winerror != winsvc.ERROR_INVALID_LEVEL:  # Wine has no such setting.
+                    raise
 
     def remove(self, role: str) -> None:
         with suppress(_AbsentError), _opened(role, winsvc.SERVICE_ALL_ACCESS) as service:

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import shutil
+import time
 from contextlib import closing
 
 import pytest
@@ -11,7 +12,7 @@ import pytest
 from moorage import __version__
 from tests.commands import eventually
 from tests.fleets import Fleet
-from tests.guest.image import USER, cached_image
+from tests.guest.image import CHECKOUT, USER, cached_image
 from tests.guest.machine import PATIENCE_SECONDS, open_guest
 from tests.guests.container.images import debian_root
 from tests.installers.builds import build, output, traces_of_this_machine
@@ -22,9 +23,15 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(6 * PATIENCE_SECONDS)]
 INSTALL = "dpkg --force-depends --force-unsafe-io --install"
 HOME = "/var/lib/moorage/node"
 UNIT = "/etc/systemd/system/moorage-node.service"
-NEXT_VERSION = f"{__version__}.1"
+LOOK_SECONDS = 1
+NEXT_VERSION = f"9{__version__[1:]}"
 ENGINES = ("apparmor", "crun", "curl", "docker.io", "podman", "uidmap")
 AWKWARD = """a "b" 'c' $HOME %h \\n ; é"""
+
+
+def patiently(condition):
+    """Each look starts a Python, so looking all the time would take a core from the guest."""
+    return eventually(lambda: condition() or time.sleep(LOOK_SECONDS), PATIENCE_SECONDS)
 
 
 @pytest.fixture(scope="module")
@@ -43,9 +50,8 @@ def next_deb(deb, unpacked):
     """The same, but for the version that it and its node give."""
     top = shutil.copytree(unpacked, deb.with_name("next"), symlinks=True)
     (code,) = top.glob("opt/moorage/lib/*/site-packages/moorage/__init__.py")
-    for file in code, top / "DEBIAN/control":
-        file.write_text(file.read_text().replace(__version__, NEXT_VERSION))
-    next(code.parent.glob("__pycache__/__init__.*")).unlink()
+    for file in code, *code.parent.glob("__pycache__/__init__.*"), top / "DEBIAN/control":
+        file.write_bytes(file.read_bytes().replace(__version__.encode(), NEXT_VERSION.encode()))
     output("dpkg-deb", "-Znone", "--build", top, file := deb.with_name("next.deb"))
     return file
 
@@ -55,6 +61,7 @@ class Bed:
 
     def __init__(self, guest, fleet, deb):
         self.guest, self.fleet = guest, fleet
+        fleet.cli.seconds = 3 * PATIENCE_SECONDS
         self.root("rm /usr/local/bin/moorage; touch /var/lib/dpkg/status; mkdir -p /etc/moorage")
         self.root.send(deb, "moorage.deb")
         self.root.share_port(fleet.port)
@@ -71,7 +78,7 @@ class Bed:
             node = self.fleet.node(name)
             return node.get("state") == "online" and node["version"] == version and node
 
-        return eventually(ready, PATIENCE_SECONDS)
+        return patiently(ready)
 
     def reboot(self):
         self.guest.reboot()
@@ -141,7 +148,7 @@ def test_it_keeps_its_identity_through_a_reboot_an_upgrade_and_a_purge(joined, n
     assert [node["name"] for node in bed.fleet.cli.lines("nodes")] == ["guest"]
 
     bed.root("dpkg --purge moorage")
-    bed.root(f"test ! -e /opt/moorage -a ! -e {UNIT} && ! pgrep -u moorage-node")
+    assert bed.root(f"find /opt/moorage {UNIT}; pgrep -u moorage-node", code=None).stdout == ""
     assert bed.key() == key
 
 
@@ -151,8 +158,7 @@ def test_a_failed_install_changes_nothing_and_a_removed_node_needs_no_new_code(b
         "getent passwd moorage-node; getent group moorage-node; cat /etc/subuid /etc/subgid; "
         "find /var/lib/moorage /etc/systemd/system -name 'moorage*'"
     )
-    bed.fleet.join("other", wait=False)
-    bed.fleet.wait_for("other", "online")
+    bed.fleet.join("other")
     said = bed.root(
         f"MOORAGE_JOIN_CODE={bed.code()} MOORAGE_NODE_FLAGS=--name=other {INSTALL} moorage.deb"
     ).stderr
@@ -176,9 +182,7 @@ def test_a_failed_install_changes_nothing_and_a_removed_node_needs_no_new_code(b
     said = bed.root("moorage service install node --cpus 1", code=1).stderr
     assert "not valid TOML" in said and "as it was before" in said
     assert bed.root(f"cat {UNIT}").stdout == unit
-    eventually(
-        lambda: "not valid TOML" in bed.root("moorage service status", code=1).stdout, PATIENCE_SECONDS
-    )
+    patiently(lambda: "not valid TOML" in bed.root("moorage service status", code=1).stdout)
     bed.root(f"rm {HOME}/config.toml")
     bed.online()
 
@@ -215,17 +219,41 @@ def test_a_users_units_linger_and_come_back_with_the_machine(image, new_fleet):
 
         guest.reboot()
         guest.login("root").share_port(fleet.port)  # She has not logged in.
-        eventually(lambda: fleet.node("guest")["state"] == "online", PATIENCE_SECONDS)
+        patiently(lambda: fleet.node("guest")["state"] == "online")
         assert fleet.node("guest")["controls"]["memory"]["level"] == "enforced"
         tool, cgroup = fleet.cli("run", "--shell", "tool; cat /proc/self/cgroup").stdout.split()
         assert (tool, "/user@1000.service/app.slice/moorage-node.service/" in cgroup) == ("hers", True)
 
         ann = guest.login()
-        eventually(lambda: not ann("moorage service status", code=None).returncode, PATIENCE_SECONDS)
+        patiently(lambda: not ann("moorage service status", code=None).returncode)
         assert ann("moorage join-code").stdout.startswith("moor")
-        ann(f"{home} moorage service uninstall node && moorage service uninstall coordinator")
+        ann("moorage service uninstall node && moorage service uninstall coordinator")
         assert ann("find .config/systemd -name 'moorage*'").stdout == ""
         ann(f"test -s ~/{shlex.quote(AWKWARD)}/joined/membership.json && ! pgrep -u {USER} -f '[m] moorage'")
+
+
+@pytest.mark.exhaustive
+def test_a_system_coordinator_runs_hardened_under_its_own_account(image):
+    with open_guest(image, "6.12") as guest:
+        root = guest.login("root")
+        said = root(
+            "umask 077; moorage service install coordinator --listen 127.0.0.1:0 --no-announce"
+        ).stderr
+        account, hint = re.search(r"sudo -u (\S+) (.*)", said).groups()
+        as_it = f"setpriv --reuid {account} --regid {account} --clear-groups"
+        assert root(f"{as_it} {hint}").stdout.startswith("moor")
+        assert "NoNewPrivs:\t1" in root(f"cat /proc/$(pgrep -u {account})/status").stdout
+        assert root("cat /etc/subuid", code=None).stdout == ""
+        guest.login()("ls /var/lib/moorage/coordinator", code=2)
+        root("moorage service uninstall coordinator; test -s /var/lib/moorage/coordinator/coordinator/ca.pem")
+
+
+@pytest.mark.exhaustive
+def test_the_workflows_trial_passes(image, deb):
+    with open_guest(image, "6.12") as guest:
+        (root := guest.login("root")).send(deb, "moorage.deb")
+        root("touch /var/lib/dpkg/status; printf 'force-%s\\n' depends unsafe-io >.dpkg.cfg")
+        root(f"{CHECKOUT}/.github/try-package moorage.deb", seconds=4 * PATIENCE_SECONDS)
 
 
 @pytest.fixture
@@ -240,7 +268,6 @@ def test_the_packaged_node_runs_a_container_with_users_of_its_own(with_engines, 
     bed.root(f"MOORAGE_JOIN_CODE={bed.code()} {INSTALL} moorage.deb")
     bed.root("test ! -e /etc/apparmor.d/moorage-package")  # This AppArmor is too old to read it.
     bed.online()
-    bed.fleet.cli.seconds = 3 * PATIENCE_SECONDS
     bed.fleet.cli("image", "import", "debian", debian_root())
     script = "touch file; chown 4321 file; stat -c %u file"
     assert bed.run("--env", "container:debian", "--shell", script) == "4321\n"
@@ -255,7 +282,7 @@ def test_the_image_runs_a_coordinator_that_keeps_its_fleet_in_a_volume(with_engi
     start += " coordinator --no-announce --listen 127.0.0.1:7443"
 
     def inside(command):
-        eventually(lambda: "listening for nodes" in root("podman logs it 2>&1").stdout, PATIENCE_SECONDS)
+        patiently(lambda: "listening for nodes" in root("podman logs it 2>&1").stdout)
         return root(f"podman exec it moorage {command}").stdout
 
     root(start)

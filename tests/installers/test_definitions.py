@@ -73,6 +73,13 @@ def test_a_plist_holds_each_word_as_it_was_given(tmp_path, account):
     assert keys.get("UserName") == account
 
 
+@pytest.mark.parametrize("kind", [systemd.Systemd, launchd.Launchd])
+def test_a_users_service_is_found_in_the_home_that_it_was_installed_with(tmp_path, monkeypatch, kind):
+    init, service = kind(system=False), awkward_service(tmp_path, "node")
+    monkeypatch.setattr(init, "read", lambda _: init.define(service))
+    assert init.installed_home("node") == service.home != init.home("node")
+
+
 @pytest.mark.parametrize("text", ["a\nExecStartPre=/bin/false", "a\rb", "\x1b", os.fsdecode(b"\xff")])
 def test_text_that_no_unit_can_hold_is_refused(text):
     with pytest.raises(UsageError, match="rename"):

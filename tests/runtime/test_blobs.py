@@ -195,7 +195,7 @@ def test_a_durable_store_syncs_a_name_before_it_owns_to_the_blob(tmp_path, monke
     with pytest.raises(BlobError):
         store.receive([*PIECES, Piece("0" * 64, 1, 0, b"x")], "ann")
     assert store.missing([DIGEST], "ann") == store.missing([DIGEST], "ann") == {}
-    assert [path.split("/")[0] for path in synced] == ["partial", "sha256"]
+    assert [path.split(os.sep)[0] for path in synced] == ["partial", "sha256"]
 
 
 def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(tmp_path):

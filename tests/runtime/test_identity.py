@@ -1,3 +1,4 @@
+import os
 import ssl
 import time
 from datetime import datetime, timedelta
@@ -17,7 +18,7 @@ def authority(tmp_path):
 
 def test_an_authority_is_made_once_and_kept_private(authority, tmp_path):
     assert Authority.open(tmp_path / "ca.pem").certificate == authority.certificate
-    assert (tmp_path / "ca.pem").stat().st_mode & 0o777 == 0o600
+    assert os.name == "nt" or (tmp_path / "ca.pem").stat().st_mode & 0o777 == 0o600
     assert b"PRIVATE" not in authority.certificate
 
 

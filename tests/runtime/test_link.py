@@ -5,6 +5,7 @@ import itertools
 import os
 import socket
 import ssl
+import sys
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
@@ -412,7 +413,7 @@ async def test_a_silent_server_times_out(keys, mock_clock, nursery):
 async def test_a_closed_port_is_a_link_error(keys, mock_clock):
     async with listening() as (_, port):
         pass
-    with pytest.raises(LinkError, match="Connection refused"):
+    with pytest.raises(LinkError, match="Connection refused" if sys.platform != "win32" else None):
         async with open_connection(HOST, port, keys.client):
             pass
 
