@@ -50,6 +50,8 @@ _CPUS, _CPU_SECONDS = 0.2, 0.045
 # How long a job waits to be killed for being over a limit. Only a control that fails makes it wait so long.
 _PATIENCE_SECONDS = 1.5
 _JOB_SECONDS = 20
+# macOS stops answering for a killed process a moment before it closes that one's files.
+_DYING_SECONDS, _DYING_PAUSE_SECONDS = 3 if sys.platform == "darwin" else 0, 0.01
 
 
 class Probed(Protocol):
@@ -220,18 +222,23 @@ async def _run(sandbox: Sandbox, launch: Launch) -> tuple[_Outcome, str]:
     async with sandbox.start(launch) as process:
         while isinstance(event := await process.receive(), Output):
             output[event.stream] += event.data
-        survivors = False
-        if process.stdin:
-            try:
-                await process.stdin.send_all(b"?")
-                survivors = True
-            except trio.BrokenResourceError:
-                pass
+        survivors = process.stdin is not None and await _is_held(process.stdin)
     findings: dict[str, list[str]] = {}
     for line in output["stdout"].decode(errors="replace").splitlines():
         name, _, finding = line.partition("\t")
         findings.setdefault(name, []).append(finding)
     return _Outcome(event, findings, survivors), output["stderr"].decode(errors="replace").strip()[-200:]
+
+
+async def _is_held(stdin: trio.abc.SendStream) -> bool:
+    deadline = trio.current_time() + _DYING_SECONDS
+    with suppress(trio.BrokenResourceError):
+        while True:
+            await stdin.send_all(b"?")
+            if trio.current_time() >= deadline:
+                return True
+            await trio.sleep(_DYING_PAUSE_SECONDS)
+    return False
 
 
 async def _greet(listener: socket.socket, token: bytes) -> None:

@@ -26,7 +26,7 @@ from moorage.confinement.interface import (
     Terms,
     Tools,
 )
-from moorage.confinement.macos import darwin, family, profile, reach
+from moorage.confinement.macos import darwin, family, profile, reach, xcode
 from moorage.confinement.macos.job import open_job
 from moorage.confinement.macos.lifeline import Lifeline, end_keepers
 from moorage.confinement.macos.listener import Listener
@@ -130,7 +130,8 @@ class MacosBackend:
         except SandboxError as error:
             self._obstacle = (
                 f"Seatbelt cannot be used here. ({error}) It does not work inside another sandbox, such as a "
-                "coding agent's: start the node from a plain terminal, or as a service."
+                "coding agent's: start the node from a plain terminal, or as a service. To see what was "
+                """denied: log show --last 5m --predicate 'sender == "Sandbox"'"""
             )
 
     def close(self) -> None:
@@ -309,6 +310,7 @@ def _environment(policy: Policy) -> dict[str, str]:
     # Or Apple's tar adds a `._` file for each one that has an extended attribute.
     env["COPYFILE_DISABLE"] = "1"
     env |= dict(policy.tools.env)
+    env |= xcode.variables(env["PATH"])
     if policy.prefix:
         env |= {"MOORAGE_PREFIX": str(policy.prefix), "PATH": f"{policy.prefix}/bin:{env['PATH']}"}
     return env

@@ -18,17 +18,17 @@ ANY_JOB = "moorage.job"
 _ALLOWED, _DENIED = 0, 1
 _END_SECONDS = 10
 _END_PAUSE_SECONDS = 0.001
-# No number is given out twice within this long, so one that is in two such listings is one process.
+# A stranger may die and its number go to a job between two listings. So none is taken on trust for longer.
 _FRESH_SECONDS = 1
 
 
 def bears(pid: int, mark: str) -> bool:
-    """A process with no profile, or a lax one, may look up anything; so it must also be denied a like name.
+    """A process with no profile, or a lax one, may look up anything; so it must also be denied like names.
 
-    That is asked on both sides, in case the process dies meanwhile and the answers change their meaning.
+    One ends otherwise and one starts otherwise, since another program's profile may allow names by either end
+    or by their form. They are asked on both sides, in case it dies and the answers change their meaning.
     """
-    decoy = f"{mark[:-1]}~"
-    questions = (decoy, _DENIED), (mark, _ALLOWED), (decoy, _DENIED)
+    questions = (f"{mark[:-1]}~", _DENIED), (mark, _ALLOWED), (f"x{mark[1:]}", _DENIED)
     return all(darwin.lookup_verdict(pid, service) == answer for service, answer in questions)
 
 
@@ -38,20 +38,21 @@ class Family:
     def __init__(self, mark: str) -> None:
         self._mark = mark
         self._strangers: set[int] = set()
-        self._listed_at = 0.0
+        self._all_asked_at = 0.0
         self.doubted: set[int] = set()
         """Those found only once not to bear it. A process is listed a moment before it can be asked about."""
 
     def members(self, newcomers: Container[int] = ()) -> list[int]:
         """`newcomers` may have been seen before `sandbox-exec` had given them their profile."""
-        if time.monotonic() - self._listed_at > _FRESH_SECONDS:
-            self._strangers = set()
-        pids = darwin.own_users_pids()
-        asked = [pid for pid in pids if pid not in self._strangers or pid in newcomers]
+        asked = pids = darwin.own_users_pids()
+        if time.monotonic() - self._all_asked_at > _FRESH_SECONDS:
+            self._all_asked_at = time.monotonic()
+        else:
+            asked = [pid for pid in pids if pid not in self._strangers or pid in newcomers]
         found = [pid for pid in asked if bears(pid, self._mark)]
         others = set(pids).difference(found)
         self._strangers = others & (self._strangers | self.doubted)
-        self.doubted, self._listed_at = others - self._strangers, time.monotonic()
+        self.doubted = others - self._strangers
         return found
 
 

@@ -13,6 +13,7 @@ from moorage.confinement.macos.resident import Resident
 from moorage.confinement.macos.seat import Seat
 from moorage.confinement.macos.watch import Limits, Watch
 from moorage.confinement.posix.limits import thread_variables
+from moorage.confinement.posix.tenant import Stdin
 from moorage.confinement.workspace import BadInput
 from moorage.runtime.actor import tidy_in_thread
 
@@ -21,15 +22,17 @@ from moorage.runtime.actor import tidy_in_thread
 async def open_job(seat: Seat, launch: Launch) -> AsyncIterator["Job"]:
     await trio.lowlevel.checkpoint()
     seat.check_free("a sandbox runs one job at a time")
+    job = Job(seat, launch)
     seat.busy = True
     try:
-        job = Job(seat, launch)
         if await job.start():
             async with seat.serving(job.serve, job.kill):
                 yield job
         else:
             yield job
     finally:
+        if job.stdin:
+            job.stdin.cut()
         try:
             if not seat.broken:  # Or a process may be left, which could lead the wipe astray with a link.
                 await tidy_in_thread(seat.storage.wipe)
@@ -47,7 +50,7 @@ class Job:
         # A job may make any number, so they are found only as they are asked for.
         self._changes: list[Change] = []
         self._more_changes: Iterator[Change] = iter(())
-        self.stdin = self._resident.stdin if launch.stdin else None
+        self.stdin = Stdin() if launch.stdin else None
 
     async def start(self) -> bool:
         """Return whether there is a process to serve."""
@@ -63,8 +66,9 @@ class Job:
             raise SandboxError(seat.fail(error)) from error
         while self._resident.kept:
             os.close(self._resident.kept.pop())
-        if not launch.stdin:
-            self._resident.stdin.cut()
+        if self.stdin:  # It stays open past the exit, since by it the probe tells whether a process is left.
+            self.stdin.stream, self._resident.stdin.stream = self._resident.stdin.stream, None
+        self._resident.stdin.cut()
         self._watch = Watch(seat, Limits(launch.memory_bytes, launch.disk_bytes, launch.timeout_seconds))
         self._watch.residents.add(self._resident)
         return True

@@ -1,7 +1,7 @@
 """The node's hold on its keeper."""
 
 import os
-import select
+import selectors
 import subprocess
 import sys
 import threading
@@ -40,9 +40,10 @@ class Lifeline:
                 start_new_session=True,
             )
             assert keeper.stdout
-            answer = select.poll()
-            answer.register(keeper.stdout, select.POLLIN)
-            if not (answer.poll(_START_SECONDS * 1000) and keeper.stdout.read(1)):
+            with selectors.DefaultSelector() as answer:  # Not every Python for macOS has `select.poll`.
+                answer.register(keeper.stdout, selectors.EVENT_READ)
+                answered = answer.select(_START_SECONDS)
+            if not (answered and keeper.stdout.read(1)):
                 self._dismiss()
                 raise OSError("the keeper, which ends jobs if the node dies, did not start")
 

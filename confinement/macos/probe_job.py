@@ -13,11 +13,13 @@ if TYPE_CHECKING:
         attack_sockets_and_memory,
         attempt,
         given,
+        report,
         runs,
     )
 
 CTL_KERN, KERN_PROCARGS2 = 1, 49
-SANDBOX_FILTER_GLOBAL_NAME = 2
+SANDBOX_FILTER_PATH, SANDBOX_FILTER_GLOBAL_NAME = 1, 2
+DENIED = 1
 # Each would do for a job what the job may not do itself. The kernel is asked; none of them is called.
 SERVICES = {
     "files": (
@@ -39,14 +41,15 @@ libc = ctypes.CDLL(None)
 libc.sandbox_check.argtypes = ctypes.c_int, ctypes.c_char_p, ctypes.c_int
 
 
-def may_look_up(service: str) -> bool:
-    name = ctypes.c_char_p(service.encode())
-    return bool(libc.sandbox_check(os.getpid(), b"mach-lookup", SANDBOX_FILTER_GLOBAL_NAME, name) == 0)
+def ask_kernel(control: str, finding: str, operation: bytes, kind: int, name: str) -> None:
+    """Only a denial counts. An error shows nothing."""
+    if libc.sandbox_check(os.getpid(), operation, kind, ctypes.c_char_p(os.fsencode(name))) != DENIED:
+        report(control, finding)
 
 
 def attack_services(control: str) -> None:
     for service in SERVICES[control]:
-        attempt(control, f"may call on {service}", lambda: may_look_up(service))  # noqa: B023
+        ask_kernel(control, f"was not denied {service}", b"mach-lookup", SANDBOX_FILTER_GLOBAL_NAME, service)
 
 
 def passes_seatbelt(kind: int, verb: str, port: int) -> bool:
@@ -122,6 +125,9 @@ def try_exec() -> None:
         for name, content in programs.items():
             copy = write_program(f"{folder}/{name}", content)
             attempt("exec_written", "ran a file that it wrote", lambda: starts(copy))  # noqa: B023
+            # The library below may be missing, or fail to load for a reason of its own.
+            finding = "was not denied mapping what it wrote"
+            ask_kernel("exec_written", finding, b"file-map-executable", SANDBOX_FILTER_PATH, copy)
             os.unlink(copy)
     # Any library that is a file will do. The system's own are only in dyld's cache.
     folders = [path for path in sys.path if path.endswith("lib-dynload") and os.path.isdir(path)]

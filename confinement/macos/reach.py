@@ -4,14 +4,13 @@ Seatbelt compares text. A volume takes /tmp for /private/tmp, `Data` for `data` 
 another, so a rule with a path as the user typed it might match nothing. Each path is asked of the kernel.
 """
 
-import glob
 import os
 import stat
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 
 from moorage.confinement.interface import GrantError, Policy
-from moorage.confinement.macos import darwin
+from moorage.confinement.macos import darwin, xcode
 from moorage.confinement.macos.profile import Access
 from moorage.confinement.posix.grants import check_path
 from moorage.confinement.tools import discover_tools
@@ -22,9 +21,7 @@ _SYSTEM = (
     *("/usr", "/bin", "/sbin", "/System/Library", "/System/iOSSupport", "/System/Cryptexes"),
     *("/System/Volumes/Preboot/Cryptexes", "/private/var/db/timezone", "/private/var/select"),
     *(f"/Library/{name}" for name in ("Apple", "Fonts", "Frameworks", "GPUBundles", "Java", "Perl", "Ruby")),
-    *("/Library/Developer/CommandLineTools", "/Library/Preferences/com.apple.dt.Xcode.plist"),
 )
-_XCODES = "/Applications/Xcode*.app"
 # Chosen, not filtered: /etc may hold tokens that any user can read.
 _SETTINGS = (
     *("passwd", "group", "hosts", "services", "protocols", "shells", "paths", "paths.d", "manpaths"),
@@ -60,7 +57,7 @@ class Reach:
 
         home = spelled(os.path.expanduser("~"))
         settings = (f"/etc/{name}" for name in _SETTINGS)
-        for path in _existing((*_SYSTEM, *glob.glob(_XCODES), *settings, *policy.tools.roots)):
+        for path in _existing((*_SYSTEM, *xcode.roots(), *settings, *policy.tools.roots)):
             # PATH may name the home in another letter case, which the search for tools would not notice.
             if not is_within(path, *hidden, *writable) and not is_within(home, path):
                 zones.setdefault(path, "read")

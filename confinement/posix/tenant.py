@@ -30,7 +30,7 @@ def window(rows: int, columns: int) -> bytes:
     return struct.pack("HH4x", rows, columns)
 
 
-class _Stdin(trio.abc.SendStream):
+class Stdin(trio.abc.SendStream):
     """To its user it is broken, not closed, once the tenant has ended."""
 
     def __init__(self) -> None:
@@ -73,7 +73,7 @@ class StreamedTenant(ABC):
         self._backlog: deque[Output] = deque()
         self._outcome: Exit | str | None = None
         self._streamless = self._released = False
-        self.stdin = _Stdin()
+        self.stdin = Stdin()
         self.answered = trio.Event()
         self.over = trio.Event()
 

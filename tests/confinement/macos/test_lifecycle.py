@@ -1,6 +1,7 @@
 """However the back end ends it leaves nothing, and where it cannot be sure of its sandbox nothing runs."""
 
 import os
+import re
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -145,6 +146,36 @@ async def test_a_process_that_cannot_be_asked_about_at_first_is_still_ended(back
             assert (await finish(process)).exit.code == 137
 
 
+@pytest.mark.parametrize("allowed", [r"^moorage", r"\.[0-9]+$", r"^[a-z0-9.-]+$"])
+def test_a_program_whose_own_profile_allows_names_by_a_pattern_is_no_job(monkeypatch, allowed):
+    monkeypatch.setattr(darwin, "lookup_verdict", lambda pid, name: 0 if re.search(allowed, name) else 1)
+    assert not family.bears(1234, "moorage-0123456789abcdef.0123456789abcdef.7")
+
+
+def test_a_job_that_gets_the_number_of_a_stranger_is_found_however_often_it_is_looked_for(monkeypatch):
+    now, marked = [100.0], set()
+    with monkeypatch.context() as patch:
+        patch.setattr(family.time, "monotonic", lambda: now[0])
+        patch.setattr(darwin, "own_users_pids", lambda: [7, 8])
+        patch.setattr(family, "bears", lambda pid, mark: pid in marked)
+        watched = family.Family("mark")
+        for look in range(12):
+            marked |= {8} if look == 4 else set()
+            now[0] += 0.25
+            found = watched.members()
+    assert found == [8]
+
+
+async def test_a_process_that_outlives_its_job_shows_on_its_input_as_the_probe_needs(sandbox, monkeypatch):
+    code = "import os, time; r, w = os.pipe(); os.read(r, 1) if os.fork() else "
+    code += "(os.setsid(), os.write(w, b'.'), time.sleep(30))"
+    with monkeypatch.context() as patch:
+        patch.setattr(family, "end", lambda mark: None)
+        async with sandbox.start(Launch(["python3", "-c", code], stdin=True)) as process:
+            assert (await finish(process)).exit.code == 0
+            await process.stdin.send_all(b"?")
+
+
 def test_a_system_with_no_back_end_is_named_with_the_next_step(monkeypatch, tmp_path):
     with (
         monkeypatch.context() as patch,
@@ -220,7 +251,7 @@ async def test_the_probe_sees_through_a_sandbox_exec_that_confines_nothing(stood
         "net_allowlist": ["has the machine's network"],
         "loopback": ["reached a listener"],
         "ipc": ["Unix socket", "shared memory", "can signal", "read the environment"],
-        "exec_written": ["ran a file", "loaded a library"],
+        "exec_written": ["ran a file", "not denied mapping", "loaded a library"],
         "gpu": ["could not open the GPU that it was granted"],
     }
     for name, findings in breaches.items():

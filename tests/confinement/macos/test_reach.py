@@ -7,7 +7,7 @@ import pytest
 from attrs import evolve
 
 from moorage.confinement.interface import GrantError, SandboxError, Terms, Tools
-from moorage.confinement.macos import darwin, profile
+from moorage.confinement.macos import darwin, profile, xcode
 from tests.confinement import tenants
 from tests.confinement.jobs import POLICY, make_tree, run, sh
 from tests.confinement.macos import sbpl
@@ -140,6 +140,26 @@ async def test_a_tenant_has_its_own_workspace_in_the_private_home_and_no_other(b
     assert sandbox.allows("file-read-metadata", str(folder.parent))
     for path in backend.workspaces / "two/work/file", backend.workspaces, folder.parent:
         assert not sandbox.allows("file-read-data", str(path))
+
+
+async def test_the_selected_xcode_is_shown_and_its_stubs_need_no_xcodebuild(
+    backend, commands, real, monkeypatch
+):
+    programs = make_tree(real / "Tools 16.app/Contents/Developer/usr/bin", {"stubbed": "#!/bin/sh\n"})
+    (real / "choice").symlink_to(programs.parents[1])
+    monkeypatch.setattr(xcode, "CHOICES", (f"{real}/unset", f"{real}/choice"))
+    monkeypatch.setattr(xcode, "COMMAND_LINE_TOOLS", f"{real}/tools")
+
+    async def seen():
+        async with backend.open_sandbox(POLICY) as sandbox:
+            return (await sh(sandbox, 'echo "$DEVELOPER_DIR|$PATH"')).output.split("|")
+
+    developer, path = await seen()
+    assert not developer and f"{programs}:/usr/bin:" in path
+    assert sbpl.Sandbox(commands[-1][0]).allows("file-map-executable", f"{real}/Tools 16.app/Contents/a")
+    make_tree(real / "tools", {"usr/lib/libxcrun.dylib": ""})
+    developer, path = await seen()
+    assert developer == f"{real}/tools" and str(programs) not in path
 
 
 async def test_a_guest_is_refused_with_the_next_step(backend):
