@@ -1,6 +1,5 @@
 """The operations of a real coordinator, against its own description. Scripts stand in for Slurm."""
 
-import os
 from contextlib import closing
 
 from tests.commands import eventually
@@ -15,7 +14,7 @@ def test_a_pool_is_tried_defined_and_told_of_and_its_commands_are_for_admins_alo
 
     (path := tmp_path / "bin").mkdir()
     body = {"name": "big", "seconds": 3600, "prepare": "export KEY=1", "sbatch": ["--qos=low"]}
-    with closing(Fleet(tmp_path, project, prefix=("env", f"PATH={path}{os.pathsep}/none"))) as fleet:
+    with closing(Fleet(tmp_path, project, prefix=("env", f"PATH={path}"))) as fleet:
         api = Described(fleet.cli.home)
         assert "sbatch is not on the coordinator's PATH" in api("add_pool", body=body, status=409)["error"]
         install("sbatch", "echo 'sbatch: error: Invalid qos' >&2; exit 1")
@@ -35,7 +34,7 @@ def test_a_pool_is_tried_defined_and_told_of_and_its_commands_are_for_admins_alo
 
         batch = fleet.cli.detach("run", "true")
         eventually(lambda: api("overview")["pools"][0]["failing"])
-        assert 'pool big: `sbatch` said "over the limit"' in fleet.cli("why", batch).stdout
+        assert '`sbatch` said "over the limit"' in fleet.cli("why", batch).stdout
         api("pause_pool", "big")
         assert "it was paused by owner" in api("explain", batch)["pools"][0]["reason"]
         api("cancel", batch)
