@@ -93,7 +93,7 @@ def test_a_batch_starts_a_node_finishes_on_it_and_the_allocation_ends(site):
     assert kinds == ["pool.added", "allocation.submitted", "node.joined", "node.online", "allocation.ended"]
 
 
-@pytest.mark.parametrize("proctrack", ["pgid", "linuxproc"])
+@pytest.mark.parametrize("proctrack", ["pgid", pytest.param("linuxproc", marks=exhaustive)])
 def test_scancel_in_mid_batch_loses_no_job(new_site, proctrack, tmp_path):
     """With linuxproc, as with cgroups, Slurm signals the sandboxed jobs too."""
     site = new_site(proctrack)
