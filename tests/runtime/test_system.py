@@ -76,6 +76,7 @@ def test_a_daemon_takes_fewer_files_where_the_stated_limit_is_refused(monkeypatc
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_on_macos_the_private_coordinator_leaves_its_starter_without_a_fork(tmp_path):
     script = """if True:
         import os, sys

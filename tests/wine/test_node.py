@@ -39,7 +39,7 @@ def test_a_node_joins_takes_no_work_stops_and_comes_back_with_no_code(wine, new_
         assert stopped_by_ctrl_c(node), node.log
         assert fleet.node("desk")["state"] == "offline"
         node.start("node")
-        fleet.wait_for("desk", "online")
+        eventually(lambda: fleet.node("desk")["state"] == "online", 120)
         assert fleet.cli.json("jobs", batch)["state"] == "queued"
         assert stopped_by_ctrl_c(node), node.log
 
