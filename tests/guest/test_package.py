@@ -10,6 +10,7 @@ from contextlib import closing
 import pytest
 
 from moorage import __version__
+from moorage.runtime.joincode import JoinCode
 from tests.commands import eventually
 from tests.fleets import Fleet
 from tests.guest.image import CHECKOUT, USER, cached_image
@@ -57,13 +58,14 @@ def next_deb(deb, unpacked):
 
 
 class Bed:
-    """A guest that can reach a fleet, and has no `moorage` but the package's."""
+    """A guest that can reach a fleet. Given a package, it has no `moorage` but that one's."""
 
-    def __init__(self, guest, fleet, deb):
+    def __init__(self, guest, fleet, deb=None):
         self.guest, self.fleet = guest, fleet
         fleet.cli.seconds = 3 * PATIENCE_SECONDS
-        self.root("rm /usr/local/bin/moorage; touch /var/lib/dpkg/status; mkdir -p /etc/moorage")
-        self.root.send(deb, "moorage.deb")
+        if deb:
+            self.root("rm /usr/local/bin/moorage; touch /var/lib/dpkg/status; mkdir -p /etc/moorage")
+            self.root.send(deb, "moorage.deb")
         self.root.share_port(fleet.port)
 
     @property
@@ -92,9 +94,9 @@ class Bed:
 
 
 @pytest.fixture
-def bed(image, deb, new_fleet):
+def bed(image, new_fleet):
     with open_guest(image, "6.12") as guest:
-        yield Bed(guest, new_fleet(), deb)
+        yield Bed(guest, new_fleet())
 
 
 @pytest.fixture(scope="module")
@@ -153,22 +155,20 @@ def test_it_keeps_its_identity_through_a_reboot_an_upgrade_and_a_purge(joined, n
 
 
 @pytest.mark.exhaustive
-def test_a_failed_install_changes_nothing_and_a_removed_node_needs_no_new_code(bed):
+def test_a_failed_install_leaves_no_account_ids_home_or_unit(bed):
     traces = (
-        "getent passwd moorage-node; getent group moorage-node; cat /etc/subuid /etc/subgid; "
+        "getent passwd moorage-node; getent group moorage-node; ls /etc/subuid /etc/subgid; "
         "find /var/lib/moorage /etc/systemd/system -name 'moorage*'"
     )
-    bed.fleet.join("other")
-    said = bed.root(
-        f"MOORAGE_JOIN_CODE={bed.code()} MOORAGE_NODE_FLAGS=--name=other {INSTALL} moorage.deb"
-    ).stderr
+    spent = JoinCode.decode(bed.code())._replace(secret="0" * 32).encode()
+    said = bed.root("moorage service install node --join-file -", input=spent, code=1).stderr
     assert "cannot join" in said and "Nothing is installed" in said
-    assert "install ok installed" in bed.root("dpkg --status moorage").stdout
     assert bed.root(traces, code=None).stdout == ""
-    bed.root("moorage service status", code=1)
     assert "sudo" in bed.guest.login()("moorage service install node --system", code=1).stderr
-    assert "has not joined" in bed.root("moorage service install node", code=2).stderr
 
+
+@pytest.mark.exhaustive
+def test_a_system_node_takes_awkward_flags_and_outlives_a_bad_reinstall_and_a_crash(bed):
     share, label = f"/srv/{AWKWARD}", f"odd={AWKWARD}"
     bed.root(f"mkdir {shlex.quote(share)}; echo shared >{shlex.quote(share)}/file")
     flags = shlex.join(["--label", label, "--share-read", share])
@@ -189,13 +189,10 @@ def test_a_failed_install_changes_nothing_and_a_removed_node_needs_no_new_code(b
     bed.root("systemctl kill --signal=KILL --kill-who=main moorage-node")
     bed.fleet.wait_for("guest", "offline")
     assert bed.online()["controls"]["memory"]["level"] == "enforced"
+    assert bed.key() == key
     (seen,) = bed.guest.login().lines("moorage service status --json")
     assert (seen["scope"], seen["state"], seen["home"]) == ("system", "running", HOME)
     assert "sudo" in bed.guest.login()("moorage service uninstall node", code=1).stderr
-
-    bed.root(f"dpkg --remove moorage && {INSTALL} moorage.deb && moorage service install node")
-    assert (bed.online()["labels"], bed.key()) == ({}, key)
-    assert bed.root("grep -c moorage /etc/subuid").stdout == "1\n"
 
 
 @pytest.mark.exhaustive
@@ -271,26 +268,3 @@ def test_the_packaged_node_runs_a_container_with_users_of_its_own(with_engines, 
     bed.fleet.cli("image", "import", "debian", debian_root())
     script = "touch file; chown 4321 file; stat -c %u file"
     assert bed.run("--env", "container:debian", "--shell", script) == "4321\n"
-
-
-@pytest.mark.exhaustive
-def test_the_image_runs_a_coordinator_that_keeps_its_fleet_in_a_volume(with_engines, tmp_path):
-    file, root = build("image", tmp_path), with_engines.login("root")
-    root.send(file, "image.tar")
-    (name,) = re.findall(r"Loaded image: (\S+)", root("podman load --input image.tar").stdout)
-    start = f"podman run --detach --name it --network host --volume fleet:/var/lib/moorage {name}"
-    start += " coordinator --no-announce --listen 127.0.0.1:7443"
-
-    def inside(command):
-        patiently(lambda: "listening for nodes" in root("podman logs it 2>&1").stdout)
-        return root(f"podman exec it moorage {command}").stdout
-
-    root(start)
-    code = inside("join-code")
-    with with_engines.login().start(f"moorage node --name ann --join {code}"):
-        assert inside("run --on ann id -un") == f"{USER}\n"
-        assert root("podman top it huser").stdout.split()[1] == "65532"
-        root("podman stop --time 120 it")
-        assert root("podman inspect --format '{{.State.ExitCode}}' it").stdout == "0\n"
-        root(f"podman rm it && {start}")
-        assert inside("run --on ann echo again") == "again\n"

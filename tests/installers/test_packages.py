@@ -1,13 +1,16 @@
-"""The .rpm, the .pkg and the AppArmor profile, as far as they can be tried on Debian."""
+"""The .rpm, the .pkg, the image and the AppArmor profile, as far as they can be tried on Debian."""
 
 import os
+import shutil
 import subprocess
+import tempfile
 from xml.etree import ElementTree
 
 import pytest
 
 from moorage import __version__
 from moorage.confinement.linux.advice import apparmor_profile
+from moorage.runtime.joincode import JoinCode
 from tests.commands import Moorage, need
 from tests.guest.image import _apt_sources
 from tests.installers.builds import BUILD_SECONDS, build, output, traces_of_this_machine
@@ -107,3 +110,46 @@ def test_apparmor_4_accepts_the_profile(tmp_path):
     profile = apparmor_profile("moorage-package", "/opt/moorage/bin/python3")
     assert "userns" in output(*parser, "--debug", input=profile)
     assert subprocess.run(parser, input=profile.replace("userns", "users"), text=True).returncode
+
+
+_IN_PODMAN = """
+podman() { command podman --runtime=runc --cgroup-manager=cgroupfs --events-backend=none "$@"; }
+export CONTAINERS_STORAGE_CONF="$HOME/storage.conf"
+printf '%s\\n' '[storage]' 'driver = "overlay"' 'options.overlay.ignore_chown_errors = "true"' >storage.conf
+name=$(podman load --quiet --input image.tar | sed 's/.*: //')
+podman image inspect --format '{{.Config.User}}' "$name"
+for round in 1 2; do
+    podman run --detach --name it --user 0 --network host --volume fleet:/var/lib/moorage \\
+        "$name" coordinator --no-announce --listen 127.0.0.1:7443 >&2
+    until podman logs it 2>&1 | grep -q 'listening for nodes'; do
+        [ "$(podman inspect --format '{{.State.Running}}' it)" = true ] || { podman logs it >&2 && exit 1; }
+        sleep 1
+    done
+    podman exec it moorage join-code
+    podman stop --time 120 it >&2
+    podman inspect --format '{{.State.ExitCode}}' it
+    podman rm it >&2
+done
+"""
+
+
+def test_rootless_podman_runs_the_image_and_a_new_container_is_the_same_fleet(tmp_path):
+    """`nobody` has no subordinate ids, so the container's one user is its root."""
+    need("podman", "runc", "unshare", "setpriv", "ip")
+    if os.geteuid():
+        pytest.skip("needs root, to become nobody in namespaces of its own")
+    file = build("image", tmp_path)
+    with tempfile.TemporaryDirectory(prefix="image-", dir="/tmp") as home:
+        shutil.copy(file, f"{home}/image.tar")
+        shutil.chown(home, "nobody")
+        # Podman's own processes end with the PID namespace.
+        apart = "unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"
+        nobody = (
+            'ip link set lo up && exec setpriv --reuid nobody --regid nogroup --clear-groups sh -euc "$0"'
+        )
+        env = {"PATH": "/usr/sbin:/usr/bin:/bin", "HOME": home, "XDG_RUNTIME_DIR": home, "TMPDIR": home}
+        user, first, ended, second, _ = output(
+            *apart, "sh", "-c", nobody, _IN_PODMAN, env=env, cwd=home
+        ).split()
+    assert (user, ended) == ("65532:65532", "0")
+    assert JoinCode.decode(first).authority == JoinCode.decode(second).authority
