@@ -6,10 +6,11 @@ coordinator cannot.
 
 import logging
 import os
+import stat
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -27,6 +28,7 @@ from moorage.confinement.backend import open_backend
 from moorage.confinement.interface import SandboxError
 from moorage.model.allotment import allotment, seconds_left
 from moorage.model.errors import MoorageError, UsageError
+from moorage.model.files import is_within
 from moorage.model.network import parse_shares
 from moorage.model.pools import COMMISSION_VERSION, LABEL, TEXT_LENGTH, Commission, margin_seconds
 from moorage.model.settings import Settings
@@ -61,8 +63,16 @@ def _commission() -> Commission:
 
 
 @contextmanager
-def _scratch_home(prefix: str) -> Iterator[Home]:
+def _scratch_home(prefix: str, shares: Sequence[str]) -> Iterator[Home]:
+    """A node hides only its own home. Where jobs could reach the folder of them all, they could read the keys
+    of other allocations' nodes, and forge a home for the sweep."""
     try:
+        scratch = os.path.realpath(tempfile.gettempdir())
+        if shared := [path for path in shares if is_within(scratch, os.path.realpath(path))]:
+            raise MoorageError(
+                f"the node's home would be in {scratch}, and the pool shares {shared[0]} with its jobs; "
+                "share less, or export another TMPDIR in --prepare"
+            )
         home = Home(tempfile.mkdtemp(prefix=prefix))
     except OSError as error:
         raise MoorageError(f"the node can make no home: {error}; export TMPDIR in --prepare") from None
@@ -78,7 +88,8 @@ async def _sweep(own: Home, prefix: str) -> None:
     """Remove the homes of this user's pool nodes that were killed on this machine."""
     for folder in own.path.parent.glob(f"{prefix}*"):
         with suppress(OSError, SandboxError):
-            if folder.is_symlink() or folder.stat().st_uid != own.path.stat().st_uid:
+            found = folder.lstat()  # Once, or another user could swap a folder for a link in between.
+            if not stat.S_ISDIR(found.st_mode) or found.st_uid != own.path.stat().st_uid:
                 continue
             if (folder / _TAKEN).exists():
                 with Home(folder).lock("node.lock", wait=False) as abandoned:
@@ -134,7 +145,7 @@ def run(elapsed: float) -> None:
 
     start_logging(logging.StreamHandler(sys.stderr), settings)
     prefix = f"moorage-pool.{machine_name(settings)}."  # Scratch may be shared, and its locks not be.
-    with _scratch_home(prefix) as home:
+    with _scratch_home(prefix, (*pool.share_read, *pool.share_write)) as home:
         run_daemon("the node", main)
 
 

@@ -185,6 +185,10 @@ def observe(account: Account, allocation: Allocation, node: Node, now: float) ->
             standing.witness, standing.seconds = node.name, max(node.seconds_left, 0)
         if standing.witness == node.name:  # Again and again, for it measures its guests only later.
             standing.offer = node.offer
+    if node.results and not allocation.fruitful:
+        allocation.fruitful, standing.fruitless = True, 0
+    if node.online:
+        allocation.busy = bool(node.leases) and not allocation.fruitful
     if not allocation.proven and (node.results or _has_kept_working(allocation, node, now)):
         allocation.proven, standing.deaths = True, 0
         standing.complaint = standing.complaint if standing.refusals or standing.paused else ""
@@ -244,8 +248,10 @@ def parting(
 
 
 def had_it_all(allocation: Allocation, started: float) -> bool:
-    """Whether a job that began then, and was cut off at the end, would fare no better on another node."""
-    return started - allocation.opened <= (allocation.closes - allocation.opened) / 10
+    """Whether a job that began then, and was cut off at the end, would fare no better on another node. One
+    that got far less time than it asked for, by --time-min or an admin's hand, does not show that."""
+    had, full = allocation.closes - allocation.opened, allocation.seconds - margin_seconds(allocation.seconds)
+    return had >= full - JOIN_SECONDS and started - allocation.opened <= had / 10
 
 
 def servable_by(account: Account, waits: Sequence[Batch]) -> list[Batch]:
@@ -275,6 +281,8 @@ def end(account: Account, allocation: Allocation, output: str | None, now: float
     allocation.enter("ended", now)
     allocation.last_output = output or ""
     allocation.failed = allocation.failed and state != "PREEMPTED"
+    if allocation.busy and not (allocation.fruitful or allocation.failed or state == "PREEMPTED"):
+        _count_fruitless(account, allocation, now)
     if not (allocation.failed and allocation.job and account.heeds(allocation)):
         return
     if lines := [line.strip() for line in allocation.last_output.splitlines() if line.strip()]:
@@ -291,3 +299,17 @@ def end(account: Account, allocation: Allocation, output: str | None, now: float
         standing.deaths, standing.failed_at = standing.deaths + 1, now
     if standing.deaths >= DEATHS:
         standing.paused = standing.paused or f"after {standing.deaths} allocations in a row came to nothing"
+
+
+def _count_fruitless(account: Account, allocation: Allocation, now: float) -> None:
+    """Jobs that are cut off run again at no cost. So where a site ends every allocation early, as some do
+    with those that leave a GPU idle, nothing else would stop the pool from spending hours without end."""
+    standing = account.standing
+    if not account.heeds(allocation) or (standing.fruitless and allocation.opened < standing.fruitless_at):
+        return
+    standing.fruitless, standing.fruitless_at = standing.fruitless + 1, now
+    if standing.fruitless >= DEATHS and not standing.paused:
+        standing.paused = (
+            f"after {standing.fruitless} allocations in a row ended before any of their jobs did"
+        )
+        standing.complaint = f"`sacct -j {allocation.job}` may say what ended the last"

@@ -89,7 +89,13 @@ class Allocation:
     """When its node came online."""
     proven: bool = False
     """Its node has run a job to its end, or for a good while."""
+    fruitful: bool = False
+    """Its node has run a job to its end."""
+    busy: bool = False
+    """Until then, whether its node had jobs when it was last in touch."""
     ending: str = ""
+    uncancelled: str = ""
+    """What scancel said when it last failed."""
     failed: bool = False
     last_output: str = ""
 
@@ -129,6 +135,9 @@ class Standing:
     complaint: str = ""
     """The last of either, with the next step."""
     failed_at: float = 0
+    fruitless: int = 0
+    """Allocations in a row that were ended with work in hand, and had finished none."""
+    fruitless_at: float = 0
     silence: str = ""
     """What squeue said, for as long as it fails."""
     witness: str = ""

@@ -76,7 +76,8 @@ class Sessions:
             if node.name == row["node"] or not (row["pinned"] or node.revoked)
         ]
         reasons = (f"{node.name}: {hindrance(batch, node)}" for node in nodes[:REASONS])
-        return "; ".join(reasons) or "the fleet has no node"
+        pooled = " of its own, and a session cannot run on a pool's" * bool(batch.spec.needs.lasting)
+        return "; ".join(reasons) or f"the fleet has no node{pooled}"
 
     def _link_of(self, row: Row) -> SessionLink | None:
         link = self._links.get(row["id"])

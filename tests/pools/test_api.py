@@ -43,3 +43,24 @@ def test_a_pool_is_tried_defined_and_told_of_and_its_commands_are_for_admins_alo
         api("remove_pool", "big")
         assert "there is no pool named 'big'" in api("show_pool", "big", status=404)["error"]
         assert api("list_pools") == {"pools": []}
+
+
+def test_a_failing_scancel_is_shown(tmp_path, project):
+    (path := tmp_path / "bin").mkdir()
+    for name, text in {
+        "sbatch": "echo 7",
+        "squeue": 'echo "${5#--name=}|7|PENDING|1:00||Priority"',
+        "scancel": "[ $1 = --version ] || { echo 'Access denied' >&2; exit 1; }",
+    }.items():
+        (path / name).write_text(f"#!/bin/sh\n{text}\n")
+        (path / name).chmod(0o755)
+    with closing(Fleet(tmp_path, project, prefix=("env", f"PATH={path}"))) as fleet:
+        api = Described(fleet.cli.home)
+        api("add_pool", body={"name": "big", "seconds": 3600})
+        fleet.cli.detach("run", "true")
+        eventually(lambda: api("show_pool", "big")["queued"])
+        api("remove_pool", "big")
+        eventually(lambda: any(each["failing"] for each in api("list_pools")["pools"]))
+        assert (
+            'job 7 is not cancelled yet: `scancel` said "Access denied"' in fleet.cli("pool", "list").stdout
+        )

@@ -2,12 +2,14 @@ import gc
 import json
 import random
 import weakref
+from types import SimpleNamespace
 
 import pytest
 
 from moorage.actors.coordinator import webhook
 from moorage.actors.coordinator.pools import turns
 from moorage.actors.coordinator.record import notices, pools
+from moorage.actors.coordinator.sessions import Sessions
 from moorage.model import allocations, pool_demand
 from moorage.model.controls import Measurement
 from moorage.model.errors import MoorageError
@@ -63,6 +65,14 @@ def test_as_many_are_submitted_as_the_waiting_work_would_use(quay, jobs, needs, 
     quay.rounds(9)
     assert len(quay.slurm) == expected
     assert ("it submits nothing for this" in quay.why("a")) == (not expected)
+
+
+def test_a_session_in_a_fleet_of_only_pools_is_told_why_it_waits(quay):
+    quay.add()
+    quay.submit("a", 1, Needs(0), session="s")
+    (stay,) = quay.desk.fleet.batches
+    sessions = SimpleNamespace(_scheduler=quay.desk, _link_of=lambda row: None)
+    assert "a session cannot run on a pool's" in Sessions.obstacle(sessions, {"stay": stay})
 
 
 def test_work_that_a_node_here_has_room_for_brings_none(quay):
@@ -222,6 +232,16 @@ def test_at_the_end_a_late_job_runs_again_at_no_cost_and_one_that_had_all_the_ti
     assert (quay.results(), quay.tallies()) == ([("big-1", "outlasted")], [(1, 0), (0, 0)])
 
 
+def test_a_job_does_not_fail_for_outlasting_an_allocation_that_slurm_cut_short(quay):
+    quay.add(cpus=1, max_nodes=1)
+    quay.submit("a")
+    quay.rounds()
+    quay.arrive(1, seconds=HOUR / 4)
+    quay.say("big-1", Started((quay.attempts["a1"],)))
+    quay.rounds(1, HOUR / 4 - 59)
+    assert quay.jobs() == {"a1": "queued"}
+
+
 def test_an_end_that_passed_while_the_coordinator_was_down_fails_no_job(quay):
     one_at_work(quay)
     quay.now += 2 * HOUR
@@ -320,6 +340,16 @@ def test_a_pool_with_running_jobs_is_removed_only_by_force_and_leaves_nothing(qu
     assert not quay.db.execute("SELECT 1 FROM pools UNION SELECT 1 FROM allocations").fetchall()
 
 
+def test_a_pool_that_is_removed_long_after_its_last_allocation_leaves_nothing(quay):
+    one_at_work(quay)
+    quay.finish("big-1", "a1")
+    quay.rounds(9, 100)
+    (ended,) = quay.show()["allocations"]
+    quay.ask(lambda desk: turns.remove(desk, "ann", "big", force=False))
+    assert quay.review().debris == [ended["output"]]
+    assert not quay.review().has_pools
+
+
 def test_ended_allocations_do_not_pile_up(quay, monkeypatch):
     monkeypatch.setattr(pools, "HISTORY", 2)
     quay.add(cpus=1)
@@ -375,6 +405,29 @@ def test_one_failure_does_not_hold_a_pool_of_long_jobs_to_one_node(quay):
     assert len(quay.slurm) == 2
     quay.rounds(3, 10)
     assert len(quay.slurm) == 3
+
+
+@pytest.mark.parametrize(
+    ("end", "finishing", "state"),
+    [("CANCELLED", 0, "paused"), ("CANCELLED", 3, "active"), ("PREEMPTED", 0, "active")],
+)
+def test_a_site_that_ends_each_allocation_before_any_job_is_done_pauses_the_pool(quay, end, finishing, state):
+    quay.add(cpus=1, max_nodes=1)
+    quay.submit("a", 2)
+    for job in 1, 2, 3, 4:
+        quay.rounds()
+        if job not in quay.slurm:
+            break
+        (given,) = quay.arrive(job)
+        quay.rounds(2, 600)
+        if job == finishing:
+            quay.finish(f"big-{job}", given)
+        quay.say(f"big-{job}", Leaving())
+        quay.drop(f"big-{job}")
+        quay.slurm[job] = end
+        quay.rounds(1)
+    assert (quay.show()["state"], len(quay.slurm)) == (state, 3 if state == "paused" else 4)
+    assert ("ended before any of their jobs did" in quay.why("a")) == (state == "paused")
 
 
 def test_silence_from_slurm_ends_nothing_and_submits_nothing(quay):

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import shutil
+import sys
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
@@ -202,6 +203,21 @@ def test_a_node_leaves_before_the_time_limit_with_no_coordinator_too(site):
     site.fleet.coordinator.start()
     site.wait_until_over()
     assert site.cli.json("jobs", batch)["state"] == "queued" and site.cli.lines("nodes") == []
+
+
+@exhaustive
+def test_a_node_with_no_work_and_no_coordinator_ends_its_allocation(site, tmp_path):
+    """Its program is the real one, with less patience."""
+    code = "from moorage.cli import pool_node; pool_node.STRANDED_SECONDS = 0; pool_node.run(0)"
+    (program := tmp_path / "impatient").write_text(f"#!/bin/sh\nexec {sys.executable} -c '{code}'\n")
+    program.chmod(0o755)
+    site.add("--idle-timeout", "20s", "--program", program)
+    site.cli("run", "true")
+    (allocation,) = site.show()["allocations"]
+    site.fleet.coordinator.kill()
+    eventually(lambda: list(site.slurm.jobs().values()) == ["COMPLETED"], 90)
+    assert "nothing to run, and no link" in Path(allocation["output"]).read_text()
+    assert list(site.slurm.scratch.iterdir()) == []
 
 
 @exhaustive

@@ -60,6 +60,8 @@ class Allocator:
     async def _take_round(self, nursery: trio.Nursery) -> turns.Errands:
         free, folder = not self._busy, output_folder(self._coordinator)
         errands = await self._call(lambda desk: turns.review(desk, self._timers, folder, may_submit=free))
+        if errands.debris:
+            nursery.start_soon(commands.discard, errands.debris)
         pause = max(errands.look_seconds, LATEST_LOOK_SECONDS / 4 if self._complaint else 0)
         watched = errands.watched if trio.current_time() >= self._looked + pause else []
         if free and (errands.orders or watched):
@@ -117,4 +119,5 @@ class Allocator:
                 await commands.cancel(job_name, job)
             except SlurmError as error:  # It is tried again at each look, for as long as the job is there.
                 log.warning("Slurm job %s is not cancelled yet: %s", job, error)
+                await self._call(partial(turns.uncancelled, job_name=job_name, said=str(error)))
         await commands.discard(files)

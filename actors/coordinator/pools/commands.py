@@ -1,6 +1,7 @@
 """Running sbatch, squeue and scancel, as the coordinator's user."""
 
 import os
+import stat
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ FILE_SECONDS = 10
 """A cluster's file system may hang."""
 
 _PROGRAM = sys.executable, "-P", "-m", "moorage"
+_WARILY: int = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 
 
 class SlurmError(MoorageError):
@@ -102,9 +104,12 @@ async def cancel(job_name: str, job: str) -> None:
 
 
 def _tail(path: str) -> str | None:
+    """Jobs may be able to write to its folder, and viewers are shown this. So it follows no link."""
     try:
-        with open(path, "rb") as file:
-            file.seek(max(0, os.fstat(file.fileno()).st_size - OUTPUT_BYTES))
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | _WARILY)) as file:
+            if not stat.S_ISREG((found := os.fstat(file.fileno())).st_mode) or found.st_nlink != 1:
+                return None
+            file.seek(max(0, found.st_size - OUTPUT_BYTES))
             return file.read(OUTPUT_BYTES).decode(errors="replace")
     except OSError:
         return None

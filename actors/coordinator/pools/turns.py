@@ -35,6 +35,8 @@ class Errands(NamedTuple):
     watched: list[Allocation]
     look_seconds: float
     has_pools: bool
+    debris: list[str]
+    """Files to remove."""
 
 
 def _note(desk: Desk[Any], kind: str, pool: Pool, by: str = ledger.COORDINATOR, **facts: Any) -> None:
@@ -127,9 +129,9 @@ def review(desk: Desk[Any], timers: Timers, folder: str, *, may_submit: bool) ->
                 orders.append(Order(account.pool, *made))
     watched = [each for account in accounts for each in account.allocations]
     absent = any(not node.online for account in accounts for node in _nodes(desk, account))
-    return Errands(
-        orders, watched, rules.look_seconds(watched, absent, now) if watched else 0, bool(accounts)
-    )
+    debris = pools.prune(desk.db) if any(a.removed and not a.allocations for a in accounts) else []
+    look_seconds = rules.look_seconds(watched, absent, now) if watched else 0
+    return Errands(orders, watched, look_seconds, bool(accounts), debris)
 
 
 def _node(desk: Desk[Any], allocation: Allocation) -> Node | None:
@@ -166,6 +168,7 @@ def _part(desk: Desk[Any], allocation: Allocation, how: Parting) -> None:
                 )
                 outcome = Outcome("outlasted", 124, detail, seconds)
                 desk.fleet.finished(node.name, attempt, outcome, desk.clock.monotonic)
+                allocation.fruitful = True
     if allocation.node:
         desk.dismiss(allocation.node, how.why)
     rules.leave(allocation, how, desk.clock.wall)
@@ -208,6 +211,13 @@ def unanswered(desk: Desk[Any], said: str) -> list[str]:
                 if account.removed and now - each.since > rules.ABANDON_SECONDS:
                     each.enter("ended", now)
     return pools.prune(desk.db)
+
+
+def uncancelled(desk: Desk[Any], job_name: str, said: str) -> None:
+    with pools.changing(desk.db) as accounts:
+        for each in (each for account in accounts for each in account.allocations):
+            if each.job_name == job_name:
+                each.uncancelled = said
 
 
 def sighted(

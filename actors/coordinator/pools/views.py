@@ -84,8 +84,10 @@ def _state(account: Account, now: float) -> PoolState:
 
 
 def _stuck(account: Account) -> str:
-    """It is not withdrawn for that: with several partitions, the reason is of only one."""
+    """A hopeless one is not withdrawn: with several partitions, the reason is of only one."""
     for each in account.allocations:
+        if each.uncancelled and each.holds_a_place:
+            return f"Slurm job {each.job} is not cancelled yet: {each.uncancelled}; try `scancel {each.job}`"
         if each.state == "queued" and is_hopeless(each.slurm_reason):
             return (
                 f"Slurm may never start job {each.job} ({each.slurm_reason}); ask for what the site allows, "
@@ -100,11 +102,13 @@ def _row(account: Account, now: float) -> PoolRow:
     measured = offer and Measured(
         cpus=offer.cpus, memory_bytes=offer.memory_bytes, gpus=list(offer.gpus), tier=offer.measurement.tier
     )
+    stuck = _stuck(account)
+    told = [stuck or standing.complaint] if state == "active" else [hold_up(account, now), stuck]
     return {
         "name": pool.name,
         "state": state,
-        "detail": (_stuck(account) or standing.complaint) if state == "active" else hold_up(account, now),
-        "failing": bool(standing.complaint or standing.silence or _stuck(account)) and not account.removed,
+        "detail": "; ".join(filter(None, told)),
+        "failing": bool(stuck or ((standing.complaint or standing.silence) and not account.removed)),
         "queued": states.count("submitting") + states.count("queued"),
         "running": states.count("starting") + states.count("working"),
         "seconds": pool.seconds,
