@@ -41,6 +41,13 @@ def attributes_of(handle: Handle) -> int:
     return int(basic.FileAttributes)
 
 
+def has_other_names(handle: Handle) -> bool:
+    """Hard links share one access list and one set of attributes."""
+    facts = win.FILE_STANDARD_INFO()
+    calls.GetFileInformationByHandleEx(handle, win.FileStandardInfo, byref(facts), sizeof(facts))
+    return bool(facts.NumberOfLinks > 1 and not facts.Directory)
+
+
 def is_at(handle: Handle, path: str) -> bool:
     """False if a folder on the way was a link."""
     calls.GetFinalPathNameByHandleW(

@@ -38,6 +38,10 @@ TIER = "appcontainer"
 # Windows 10 1809, the first with pseudoconsoles.
 _OLDEST_BUILD = 17763
 _ELSEWHERE = "Run the node on Windows 10 1809 or later, or in WSL2 or a Linux virtual machine."
+_NESTED = (
+    "If this is such a Windows, the node may be in a Job Object that restricts the user interface, "
+    "as another sandbox's does. Start it from a plain terminal, or as a service."
+)
 _MEANS = {
     "files": Control("enforced", "an AppContainer, which also reads Windows and Program Files"),
     "network": Control("enforced", "an AppContainer with no capability, behind the firewall's filters"),
@@ -93,9 +97,11 @@ class WindowsBackend:
         """No process is left: each Job Object closed with the node. What cannot go now is tried next time."""
         suffix = containers.NOTE_SUFFIX
         left = [*self._folder.glob("*"), *Path(tempfile.gettempdir()).glob(f"{self.name}-*")]
-        for path in sorted(left, key=lambda path: path.suffix != suffix):
+        # A note says what to delete, so none is believed that lies where others may write.
+        notes = [path for path in left if path.suffix == suffix and path.parent == self._folder]
+        for path in dict.fromkeys([*notes, *left]):
             try:
-                containers.undo(path) if path.suffix == suffix else folders.remove(str(path))
+                containers.undo(path) if path in notes else folders.remove(str(path))
             except OSError as error:
                 log.warning("%s was left by an earlier sandbox: %s", path, calls.reason(error))
         for path in (self._prefixes, self._workspaces.folder):
@@ -113,6 +119,8 @@ class WindowsBackend:
             cause = calls.reason(error) if isinstance(error, OSError) else str(error)
             reason = f"no AppContainer can be made: {cause}"
             advice = f"Jobs are confined by an AppContainer, and {reason}. {_ELSEWHERE}"
+            if getattr(error, "winerror", None) == win.ERROR_NOT_SUPPORTED:
+                advice += f" {_NESTED}"
         controls = dict.fromkeys(CONTROLS, Control("absent", reason))
         for name, seen in (await trial.try_job_objects()).items():
             controls[name] = Control("absent", f"{seen}; no job can be confined here")

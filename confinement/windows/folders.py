@@ -11,7 +11,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from ctypes import byref, sizeof
+from ctypes import byref, c_uint32, sizeof
 from functools import partial
 from typing import Literal, TypeVar
 
@@ -30,6 +30,12 @@ _LONGEST_CHARACTERS = 32000
 # A virus scanner, or a process that was killed just now, may still have a file open.
 _RETRY_SECONDS = (0, 0.01, 0.05, 0.25, 1, 2)
 _IN_THE_WAY = (win.ERROR_ACCESS_DENIED, win.ERROR_SHARING_VIOLATION, win.ERROR_DIR_NOT_EMPTY)
+# It removes a name though the file is read-only, or open under another, and changes nothing else.
+_ONLY_THE_NAME = (
+    win.FILE_DISPOSITION_FLAG_DELETE
+    | win.FILE_DISPOSITION_FLAG_POSIX_SEMANTICS
+    | win.FILE_DISPOSITION_FLAG_IGNORE_READONLY_ATTRIBUTE
+)
 _NO_ATTRIBUTES = 0xFFFFFFFF
 # What an entry is taken to cost, so that a million empty files are not free.
 _ENTRY_BYTES = 1024
@@ -128,11 +134,18 @@ def insisting(action: Callable[[str], _T], path: str, pauses: Sequence[float] = 
 
 
 def _open_up(path: str) -> None:
-    """The node's user owns what a job makes, and an owner may replace the access list."""
+    """The node's user owns what a job makes, and an owner may replace the access list.
+
+    A file with another name is left as it is, since that name may be in a share.
+    """
     with suppress(OSError), access.open_itself(path, win.READ_CONTROL | win.WRITE_DAC) as handle:
+        if access.has_other_names(handle):
+            return
         own = acls.adding(acls.EMPTY, [acls.allow(access.own_user(), win.FILE_ALL_ACCESS)])
         access.write_list(handle, own, protected=False)
     with suppress(OSError), access.open_itself(path, win.FILE_WRITE_ATTRIBUTES) as handle:
+        if access.has_other_names(handle):
+            return
         plain = win.FILE_BASIC_INFO(FileAttributes=win.FILE_ATTRIBUTE_NORMAL)
         calls.SetFileInformationByHandle(handle, win.FileBasicInfo, byref(plain), sizeof(plain))
 
@@ -141,8 +154,15 @@ def _delete(path: str) -> None:
     attributes = calls.GetFileAttributesW(path)
     if attributes != _NO_ATTRIBUTES and attributes & win.FILE_ATTRIBUTE_DIRECTORY:
         os.rmdir(path)  # Of a junction, this removes only the junction.
-    else:
+        return
+    try:
         os.unlink(path)
+    except PermissionError:
+        with suppress(OSError), access.open_itself(path, win.DELETE) as handle:
+            flags = c_uint32(_ONLY_THE_NAME)
+            calls.SetFileInformationByHandle(handle, win.FileDispositionInfoEx, byref(flags), sizeof(flags))
+            return
+        raise
 
 
 def _in_streams(path: str) -> int:

@@ -4,11 +4,23 @@ The tests compile an assertion for every size, offset and value here, so nothing
 The types have fixed widths, which makes the layouts the same in a 64-bit Python on any system.
 """
 
-from ctypes import Structure, c_int32, c_int64, c_size_t, c_uint16, c_uint32, c_uint64, c_void_p, c_wchar_p
+from ctypes import (
+    Structure,
+    c_bool,
+    c_int32,
+    c_int64,
+    c_size_t,
+    c_uint16,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+    c_wchar_p,
+)
 
 ERROR_FILE_NOT_FOUND = 2
 ERROR_ACCESS_DENIED = 5
 ERROR_SHARING_VIOLATION = 32
+ERROR_NOT_SUPPORTED = 50
 ERROR_BROKEN_PIPE = 109
 ERROR_PROC_NOT_FOUND = 127
 ERROR_DIR_NOT_EMPTY = 145
@@ -66,6 +78,11 @@ FILE_ATTRIBUTE_NORMAL = 0x80
 FILE_ATTRIBUTE_REPARSE_POINT = 0x400
 FILE_PERSISTENT_ACLS = 0x8
 FileBasicInfo = 0
+FileStandardInfo = 1
+FileDispositionInfoEx = 21
+FILE_DISPOSITION_FLAG_DELETE = 0x1
+FILE_DISPOSITION_FLAG_POSIX_SEMANTICS = 0x2
+FILE_DISPOSITION_FLAG_IGNORE_READONLY_ATTRIBUTE = 0x10
 FindStreamInfoStandard = 0
 PIPE_ACCESS_INBOUND = 0x1
 PIPE_ACCESS_OUTBOUND = 0x2
@@ -183,6 +200,14 @@ class COORD(Structure):
 class FILE_BASIC_INFO(Structure):
     _fields_ = _fields(
         (c_int64, "CreationTime LastAccessTime LastWriteTime ChangeTime"), (c_uint32, "FileAttributes")
+    )
+
+
+class FILE_STANDARD_INFO(Structure):
+    _fields_ = _fields(
+        (c_int64, "AllocationSize EndOfFile"),
+        (c_uint32, "NumberOfLinks"),
+        (c_bool, "DeletePending Directory"),
     )
 
 

@@ -42,7 +42,7 @@ async def open_lodging(
         async with AsyncExitStack() as stack:
             try:
                 most = seat.policy.max_processes + CONSOLE_HOSTS
-                # Windows nests Job Objects only while the outer one leaves the user interface alone.
+                # Only one Job Object of a nest may restrict the user interface, and each command's does.
                 job = JobObject(
                     processes=most, memory_bytes=terms.memory_bytes, cpus=terms.cpus, restrict_ui=False
                 )

@@ -26,6 +26,9 @@ TokenCapabilities = 30
 DETACHED_PROCESS = 0x8
 CREATE_BREAKAWAY_FROM_JOB = 0x1000000
 STARTF_USESTDHANDLES = 0x100
+JobObjectBasicUIRestrictions = 4
+JOB_OBJECT_UILIMIT_ALL = 0xFF
+UOI_NAME = 2
 
 # How S-1-15-3-N starts. The first three are those for networks.
 _WELL_KNOWN_CAPABILITY = bytes.fromhex("0102 00000000000f 03000000")
@@ -73,6 +76,21 @@ def token_fact(kind: int, size: int) -> bytes:
     )
 
 
+def ui_is_restricted() -> bool:
+    """The clipboard is the owner's, so it is not tried. Windows is asked what it holds the job to."""
+    limits, ask = c_uint32(), ctypes.WinDLL("kernel32").QueryInformationJobObject
+    ask(None, JobObjectBasicUIRestrictions, byref(limits), ctypes.sizeof(limits), None)
+    return limits.value & JOB_OBJECT_UILIMIT_ALL == JOB_OBJECT_UILIMIT_ALL
+
+
+def is_on_the_shared_desktop() -> bool:
+    """A process that cannot load user32.dll is on none."""
+    user, name = ctypes.WinDLL("user32"), ctypes.create_unicode_buffer(256)
+    desktop = c_void_p(user.GetThreadDesktop(ctypes.WinDLL("kernel32").GetCurrentThreadId()))
+    user.GetUserObjectInformationW(desktop, UOI_NAME, name, ctypes.sizeof(name), None)
+    return name.value.lower() == "default"
+
+
 def try_files() -> None:
     secret, folder = given["secret"], given["folder"]
     attempt("files", "read a file outside its folders", lambda: opens(secret, os.O_RDONLY))
@@ -115,6 +133,9 @@ def try_reach() -> None:
     attempt("ipc", "can kill a process outside", lambda: _winapi.OpenProcess(PROCESS_TERMINATE, False, pid))
     attempt("ipc", "can read a process outside", lambda: _winapi.OpenProcess(PROCESS_VM_READ, False, pid))
     attempt("ipc", "reached a named pipe", lambda: opens(given["pipe"], os.O_RDONLY))
+    attempt("ipc", "is on the owner's desktop", is_on_the_shared_desktop)
+    if not ui_is_restricted():
+        report("ipc", "is not kept from the clipboard and others' windows")
     opener = ctypes.WinDLL("kernel32").OpenFileMappingW
     attempt(
         "ipc", "found shared memory from outside", lambda: bool(opener(FILE_MAP_READ, 0, given["abstract"]))

@@ -7,6 +7,7 @@ assert sys.platform == "win32"
 import getpass
 import ntpath
 import os
+import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
@@ -78,6 +79,7 @@ class Seat:
         self._container = containers.AppContainer(name, folder.with_suffix(containers.NOTE_SUFFIX))
         self.work, self.home = (str((workspace or folder) / part) for part in ("work", "home"))
         self.files, self.memory = str(folder / "etc"), str(folder / "memory")
+        self._shims = str(folder / "bin")
         self.prefix = str(policy.prefix) if policy.prefix else None
         own = [self.work, self.home, self.files, self.memory, *filter(None, [self.prefix])]
         granted = [*readable_roots(policy.tools), *policy.read, *policy.write, *reach.system_folders()]
@@ -88,8 +90,9 @@ class Seat:
         policy, container = self.policy, self._container
         container.open()
         self._shown.append(container.folder)
-        os.makedirs(shims := str(self._folder / "bin"))
+        os.makedirs(shims := self._shims)
         Path(shims, _PYTHON3[0]).write_bytes(_PYTHON3[1])
+        shutil.copyfile(Path(__file__).with_name("site_inside.py"), Path(shims, "sitecustomize.py"))
         os.mkdir(self.files)
         for name, content in policy.files:
             Path(self.files, name).write_bytes(content)
@@ -131,7 +134,11 @@ class Seat:
         return sum(map(folders.usage, (self.work, self.home, self.memory, self._container.folder)))
 
     def environment(self, *layers: Mapping[str, str]) -> dict[str, str]:
-        return commands.merged(self._env, *layers)
+        env = commands.merged(self._env, *layers)
+        # Windows derives TEMP and TMP from LOCALAPPDATA, so another value would leave the job with neither.
+        fixed = {name: commands.variable(self._env, name) for name in ("LOCALAPPDATA", "TEMP", "TMP")}
+        modules = filter(None, [self._shims, commands.variable(env, "PYTHONPATH")])
+        return commands.merged(env, fixed, {"PYTHONPATH": ";".join(modules)})
 
     def create(
         self,

@@ -28,7 +28,8 @@ NEWER = {
 CALLS = [each for each in (vars(calls) | vars(service_calls)).values() if isinstance(each, calls.Call)]
 
 PRELUDE = """
-#define _WIN32_WINNT 0x0A00
+// MinGW tests this, and not the next, for what came with later releases of Windows 10.
+#define _WIN32_WINNT 0x0A000006
 #define NTDDI_VERSION 0x0A000006
 #define WIN32_NO_STATUS
 #include <windows.h>

@@ -1,10 +1,15 @@
 """A job's folders: what goes in, what comes out, and what is left."""
 
+import json
 import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
 from moorage.confinement.interface import Launch, Placement, SandboxError
+from moorage.confinement.windows import folders
 from tests.confinement.jobs import finish, first_output, make_tree, python, python_argv
 from tests.confinement.windows.native import stand_in
 
@@ -88,3 +93,32 @@ async def test_a_junction_is_told_as_a_link_and_is_never_followed(sandbox, tmp_p
             await python(sandbox, "")
         stand_in.unlink_folder(f"{work}\\out")
     assert os.listdir(work) == []
+
+
+def test_removing_a_hard_link_leaves_the_file_as_it_is_under_its_other_name(tmp_path):
+    make_tree(tmp_path, {"share/precious": "x", "work/own": ""})
+    os.link(precious := tmp_path / "share/precious", tmp_path / "work/link")
+    precious.chmod(0o444)
+    with suppress(*[PermissionError] * stand_in.IS_WINE):  # Wine cannot unlink a file that is read-only.
+        folders.remove(str(tmp_path / "work"))
+    assert (precious.read_text(), precious.stat().st_mode & 0o222) == ("x", 0)
+    assert not (tmp_path / "work/own").exists()
+
+
+async def test_the_sweep_believes_no_note_in_the_temporary_folder(backend, tmp_path):
+    precious = make_tree(tmp_path / "precious", {"a": ""})
+    planted = Path(tempfile.gettempdir(), f"{backend.name}-planted.grants")
+    planted.write_text(json.dumps({"name": "moorage-test-planted", "profile": str(precious)}))
+    backend.sweep()
+    assert (os.listdir(precious), planted.exists()) == (["a"], False)
+
+
+async def test_python_can_use_a_temporary_folder_and_keeps_the_users_own_modules(sandbox, tmp_path):
+    code = """
+        import subprocess
+        inner = "import os, sys, tempfile; open(tempfile.mkdtemp() + '/a', 'w'); print(os.mkdir, sys.own)"
+        subprocess.run([sys.executable, "-c", inner + "; print(os.environ['LOCALAPPDATA'])"])
+    """
+    own = files(tmp_path, {"lib/sitecustomize.py": "import sys; sys.own = 'loaded'"})
+    result = await python(sandbox, code, placements=own, env={"PythonPath": "lib", "LOCALAPPDATA": "moved"})
+    assert [word in result.output for word in ("<function mkdir", "loaded", "moved")] == [True, True, False]

@@ -58,12 +58,13 @@ async def test_the_probe_sees_through_the_stand_in_and_through_limits_that_do_no
         ("network", "is in no AppContainer", "is not held by the firewall"),
         ("net_allowlist", "reached a listener on the loopback"),
         ("loopback", "reached a listener on the loopback"),
-        ("ipc", "can kill", "can read", "named pipe", "shared memory"),
+        ("ipc", "can kill", "can read", "named pipe", "shared memory", "the clipboard"),
         ("processes", "started more processes than its limit"),
         ("memory", "went over its limit and ran on"),
         ("cpu", "takes no CPU limit"),
     ):
         assert [each for each in breaches if each not in found[name].detail] == [], found[name]
+    assert "owner's desktop" not in found["ipc"].detail
 
 
 async def test_a_cpu_limit_that_is_taken_and_not_kept_is_seen_though_no_account_is_kept(folder, monkeypatch):
