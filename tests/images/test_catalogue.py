@@ -2,7 +2,6 @@
 
 import hashlib
 import secrets
-import sqlite3
 from contextlib import closing
 
 import pytest
@@ -269,17 +268,3 @@ def test_a_base_travels_to_another_name_as_a_file(yard):
     shown = yard.api(f"/images/vm/{copy}")
     assert (shown["files"], shown["arch"], shown["desktop"]) == (files, "aarch64", True)
     cli("guest", "rm", copy)
-
-
-def test_a_record_from_before_images_gains_them_and_keeps_its_batches(tmp_path, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(schema, "MIGRATIONS", schema.MIGRATIONS[:1])
-        schema.connect(tmp_path / "record", write=True).close()
-    with closing(sqlite3.connect(tmp_path / "record")) as db, db:
-        db.execute(
-            "INSERT INTO batches (id, key, user, state, spec, origin, submitted, total) "
-            "VALUES ('a', '', '', 'done', '{}', '{}', 0, 1)"
-        )
-    with closing(schema.connect(tmp_path / "record", write=True)) as db:
-        assert db.execute("SELECT id, seat, builds FROM batches").fetchone()[:] == ("a", "host", None)
-        assert db.execute("SELECT * FROM images").fetchall() == []

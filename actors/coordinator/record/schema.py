@@ -27,6 +27,10 @@ MIGRATIONS = [
         state TEXT NOT NULL,        -- open (still arriving), waiting (--after), active, done
         spec TEXT NOT NULL,
         origin TEXT NOT NULL,       -- what the client needs to do it again; opaque here
+        seat TEXT NOT NULL DEFAULT 'host',
+        builds TEXT,                -- the seat that it makes, if it is a build
+        module INTEGER,
+        version TEXT,               -- of that module
         submitted REAL NOT NULL,
         finished REAL,
         round INTEGER NOT NULL DEFAULT 1,
@@ -38,6 +42,10 @@ MIGRATIONS = [
         lost INTEGER NOT NULL DEFAULT 0
     );
     CREATE INDEX batches_by_state ON batches (state, finished);
+    CREATE INDEX batches_by_seat ON batches (seat, state) WHERE seat != 'host';
+    CREATE INDEX batches_building ON batches (number) WHERE builds IS NOT NULL;
+    CREATE INDEX batches_of_modules ON batches (module, number) WHERE module IS NOT NULL;
+    CREATE INDEX batches_of_versions ON batches (version) WHERE version IS NOT NULL AND state != 'done';
     CREATE TABLE jobs (
         batch INTEGER NOT NULL,
         position INTEGER NOT NULL,
@@ -220,6 +228,7 @@ MIGRATIONS = [
         agent TEXT NOT NULL,
         title TEXT NOT NULL,
         charter TEXT NOT NULL,
+        seat TEXT NOT NULL DEFAULT 'host',
         origin TEXT NOT NULL,       -- the client's; opaque here
         created REAL NOT NULL,
         active REAL NOT NULL,
@@ -238,6 +247,7 @@ MIGRATIONS = [
         entries INTEGER NOT NULL DEFAULT 0,
         bytes INTEGER NOT NULL DEFAULT 0,
         inherited INTEGER NOT NULL DEFAULT 0,   -- how many entries a fork began with
+        recordings INTEGER NOT NULL DEFAULT 0,  -- ever, so no number recurs
         stay INTEGER UNIQUE,        -- the batch that it runs as. The rest is of that stay, or of the last.
         attempt TEXT,
         stored INTEGER NOT NULL DEFAULT 0,  -- how many of that attempt's reports
@@ -248,6 +258,7 @@ MIGRATIONS = [
         failed INTEGER NOT NULL DEFAULT 0
     );
     CREATE INDEX sessions_by_user ON sessions (user);
+    CREATE INDEX sessions_by_seat ON sessions (seat) WHERE seat != 'host';
     CREATE TABLE session_readers (
         session INTEGER NOT NULL,
         reader TEXT NOT NULL,       -- a user, or 'everyone'
@@ -302,6 +313,121 @@ MIGRATIONS = [
         entry TEXT NOT NULL,
         hash TEXT NOT NULL
     );
+    CREATE TABLE images (           -- in `refs`, 0 stands for them all
+        kind TEXT NOT NULL,
+        name TEXT NOT NULL,
+        user TEXT NOT NULL,
+        image TEXT NOT NULL,
+        made REAL NOT NULL,
+        batch TEXT,                 -- the id of the build that made it
+        PRIMARY KEY (kind, name)
+    );
+    CREATE TABLE recordings (
+        session INTEGER NOT NULL,
+        number INTEGER NOT NULL,
+        started REAL NOT NULL,
+        prompt INTEGER,             -- NULL for a person's control
+        width INTEGER NOT NULL,
+        height INTEGER NOT NULL,
+        format INTEGER NOT NULL,
+        open INTEGER NOT NULL DEFAULT 1,            -- further pieces belong to it
+        pieces INTEGER NOT NULL DEFAULT 0,
+        cost INTEGER NOT NULL DEFAULT 0,            -- towards the session's limit
+        whole_pieces INTEGER NOT NULL DEFAULT 0,    -- this and the rest: up to its last whole frame
+        frames INTEGER NOT NULL DEFAULT 0,
+        milliseconds INTEGER NOT NULL DEFAULT 0,
+        bytes INTEGER NOT NULL DEFAULT 0,
+        PRIMARY KEY (session, number)
+    ) WITHOUT ROWID;
+    CREATE TABLE recording_pieces (
+        session INTEGER NOT NULL,
+        recording INTEGER NOT NULL,
+        seq INTEGER NOT NULL,
+        data BLOB NOT NULL,
+        PRIMARY KEY (session, recording, seq)
+    );
+    CREATE TABLE modules (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        name TEXT NOT NULL UNIQUE,
+        user TEXT NOT NULL,
+        versions INTEGER NOT NULL DEFAULT 0,    -- ever, so no number recurs
+        approved TEXT               -- the declaration whose grants an admin last approved
+    );
+    CREATE TABLE module_versions (
+        digest TEXT PRIMARY KEY,    -- of the manifest of its files
+        module INTEGER NOT NULL,
+        number INTEGER NOT NULL,
+        declaration TEXT NOT NULL,
+        files INTEGER NOT NULL,
+        size INTEGER NOT NULL,
+        user TEXT NOT NULL,
+        installed REAL NOT NULL,
+        state TEXT NOT NULL DEFAULT 'waiting',
+        node TEXT,                  -- where it is tried
+        approver TEXT,              -- NULL if it widened nothing
+        promotion INTEGER,          -- its place among those that were made current
+        UNIQUE (module, number)
+    );
+    CREATE INDEX module_versions_live ON module_versions (state) WHERE state IN ('current', 'trial');
+    CREATE TABLE doctors (
+        node TEXT NOT NULL,
+        version TEXT NOT NULL,
+        instance TEXT NOT NULL,     -- the start of the node that it holds for
+        time REAL NOT NULL,
+        batch INTEGER,              -- NULL if the node's offer was enough to go by
+        reason TEXT,                -- NULL until it has answered, and empty if the node is able
+        found TEXT NOT NULL DEFAULT '{}',   -- the versions of tools
+        PRIMARY KEY (node, version)
+    ) WITHOUT ROWID;
+    CREATE INDEX doctors_by_version ON doctors (version);
+    CREATE INDEX doctors_at_work ON doctors (batch) WHERE reason IS NULL;
+    CREATE TABLE streams (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        name TEXT NOT NULL UNIQUE,
+        user TEXT NOT NULL,
+        errand TEXT,                -- the key of the one in the body
+        held INTEGER NOT NULL,      -- it waits for its user
+        body TEXT NOT NULL
+    );
+    CREATE TABLE tasks (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        stream TEXT NOT NULL,
+        key TEXT NOT NULL UNIQUE,
+        title TEXT NOT NULL,
+        state TEXT NOT NULL,
+        changed REAL NOT NULL,      -- when the state did
+        errand TEXT,
+        head TEXT,                  -- the id of its commit
+        kept INTEGER NOT NULL DEFAULT 1,    -- it still has its sessions and files
+        account TEXT,               -- a copy of the ledger's entry for its landing
+        body TEXT NOT NULL
+    );
+    CREATE INDEX tasks_by_state ON tasks (stream, state, changed);
+    CREATE INDEX tasks_on_errands ON tasks (errand) WHERE errand IS NOT NULL;
+    CREATE INDEX tasks_by_head ON tasks (head);
+    CREATE TABLE task_events (
+        task INTEGER NOT NULL,
+        seq INTEGER NOT NULL,
+        time REAL NOT NULL,
+        body TEXT NOT NULL,
+        PRIMARY KEY (task, seq)
+    );
+    CREATE TABLE pools (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        name TEXT NOT NULL,
+        removed INTEGER NOT NULL DEFAULT 0, -- it stays until its allocations have ended
+        definition TEXT NOT NULL,
+        standing TEXT NOT NULL
+    );
+    CREATE TABLE allocations (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        pool INTEGER NOT NULL,
+        code TEXT UNIQUE,           -- the hash of its join code
+        node TEXT,                  -- while that is a member
+        ended INTEGER NOT NULL DEFAULT 0,
+        body TEXT NOT NULL
+    );
+    CREATE INDEX allocations_by_node ON allocations (node) WHERE node IS NOT NULL;
 
     -- The rest is for readers. None of it costs anything for a short job that succeeds.
     CREATE INDEX batches_unsuccessful ON batches (number) WHERE failed + cancelled + lost > 0;
@@ -351,142 +477,6 @@ MIGRATIONS = [
             failed = failed - old.failed, cancelled = cancelled - old.cancelled, lost = lost - old.lost;
         DELETE FROM causes WHERE batch = old.number;
     END;
-    """,
-    """
-    CREATE TABLE images (           -- in `refs`, 0 stands for them all
-        kind TEXT NOT NULL,
-        name TEXT NOT NULL,
-        user TEXT NOT NULL,
-        image TEXT NOT NULL,
-        made REAL NOT NULL,
-        batch TEXT,                 -- the id of the build that made it
-        PRIMARY KEY (kind, name)
-    );
-    ALTER TABLE batches ADD COLUMN seat TEXT NOT NULL DEFAULT 'host';
-    ALTER TABLE batches ADD COLUMN builds TEXT;     -- the seat that it makes, if it is a build
-    ALTER TABLE sessions ADD COLUMN seat TEXT NOT NULL DEFAULT 'host';
-    CREATE INDEX batches_by_seat ON batches (seat, state) WHERE seat != 'host';
-    CREATE INDEX batches_building ON batches (number) WHERE builds IS NOT NULL;
-    CREATE INDEX sessions_by_seat ON sessions (seat) WHERE seat != 'host';
-    """,
-    """
-    ALTER TABLE sessions ADD COLUMN recordings INTEGER NOT NULL DEFAULT 0;  -- ever, so no number recurs
-    CREATE TABLE recordings (
-        session INTEGER NOT NULL,
-        number INTEGER NOT NULL,
-        started REAL NOT NULL,
-        prompt INTEGER,             -- NULL for a person's control
-        width INTEGER NOT NULL,
-        height INTEGER NOT NULL,
-        format INTEGER NOT NULL,
-        open INTEGER NOT NULL DEFAULT 1,            -- further pieces belong to it
-        pieces INTEGER NOT NULL DEFAULT 0,
-        cost INTEGER NOT NULL DEFAULT 0,            -- towards the session's limit
-        whole_pieces INTEGER NOT NULL DEFAULT 0,    -- this and the rest: up to its last whole frame
-        frames INTEGER NOT NULL DEFAULT 0,
-        milliseconds INTEGER NOT NULL DEFAULT 0,
-        bytes INTEGER NOT NULL DEFAULT 0,
-        PRIMARY KEY (session, number)
-    ) WITHOUT ROWID;
-    CREATE TABLE recording_pieces (
-        session INTEGER NOT NULL,
-        recording INTEGER NOT NULL,
-        seq INTEGER NOT NULL,
-        data BLOB NOT NULL,
-        PRIMARY KEY (session, recording, seq)
-    );
-    """,
-    """
-    CREATE TABLE modules (
-        number INTEGER PRIMARY KEY AUTOINCREMENT,
-        name TEXT NOT NULL UNIQUE,
-        user TEXT NOT NULL,
-        versions INTEGER NOT NULL DEFAULT 0,    -- ever, so no number recurs
-        approved TEXT               -- the declaration whose grants an admin last approved
-    );
-    CREATE TABLE module_versions (
-        digest TEXT PRIMARY KEY,    -- of the manifest of its files
-        module INTEGER NOT NULL,
-        number INTEGER NOT NULL,
-        declaration TEXT NOT NULL,
-        files INTEGER NOT NULL,
-        size INTEGER NOT NULL,
-        user TEXT NOT NULL,
-        installed REAL NOT NULL,
-        state TEXT NOT NULL DEFAULT 'waiting',
-        node TEXT,                  -- where it is tried
-        approver TEXT,              -- NULL if it widened nothing
-        promotion INTEGER,          -- its place among those that were made current
-        UNIQUE (module, number)
-    );
-    CREATE INDEX module_versions_live ON module_versions (state) WHERE state IN ('current', 'trial');
-    CREATE TABLE doctors (
-        node TEXT NOT NULL,
-        version TEXT NOT NULL,
-        instance TEXT NOT NULL,     -- the start of the node that it holds for
-        time REAL NOT NULL,
-        batch INTEGER,              -- NULL if the node's offer was enough to go by
-        reason TEXT,                -- NULL until it has answered, and empty if the node is able
-        found TEXT NOT NULL DEFAULT '{}',   -- the versions of tools
-        PRIMARY KEY (node, version)
-    ) WITHOUT ROWID;
-    CREATE INDEX doctors_by_version ON doctors (version);
-    CREATE INDEX doctors_at_work ON doctors (batch) WHERE reason IS NULL;
-    ALTER TABLE batches ADD COLUMN module INTEGER;
-    ALTER TABLE batches ADD COLUMN version TEXT;
-    CREATE INDEX batches_of_modules ON batches (module, number) WHERE module IS NOT NULL;
-    CREATE INDEX batches_of_versions ON batches (version) WHERE version IS NOT NULL AND state != 'done';
-    """,
-    """
-    CREATE TABLE streams (
-        number INTEGER PRIMARY KEY AUTOINCREMENT,
-        name TEXT NOT NULL UNIQUE,
-        user TEXT NOT NULL,
-        errand TEXT,                -- the key of the one in the body
-        held INTEGER NOT NULL,      -- it waits for its user
-        body TEXT NOT NULL
-    );
-    CREATE TABLE tasks (
-        number INTEGER PRIMARY KEY AUTOINCREMENT,
-        stream TEXT NOT NULL,
-        key TEXT NOT NULL UNIQUE,
-        title TEXT NOT NULL,
-        state TEXT NOT NULL,
-        changed REAL NOT NULL,      -- when the state did
-        errand TEXT,
-        head TEXT,                  -- the id of its commit
-        kept INTEGER NOT NULL DEFAULT 1,    -- it still has its sessions and files
-        account TEXT,               -- a copy of the ledger's entry for its landing
-        body TEXT NOT NULL
-    );
-    CREATE INDEX tasks_by_state ON tasks (stream, state, changed);
-    CREATE INDEX tasks_on_errands ON tasks (errand) WHERE errand IS NOT NULL;
-    CREATE INDEX tasks_by_head ON tasks (head);
-    CREATE TABLE task_events (
-        task INTEGER NOT NULL,
-        seq INTEGER NOT NULL,
-        time REAL NOT NULL,
-        body TEXT NOT NULL,
-        PRIMARY KEY (task, seq)
-    );
-    """,
-    """
-    CREATE TABLE pools (
-        number INTEGER PRIMARY KEY AUTOINCREMENT,
-        name TEXT NOT NULL,
-        removed INTEGER NOT NULL DEFAULT 0, -- it stays until its allocations have ended
-        definition TEXT NOT NULL,
-        standing TEXT NOT NULL
-    );
-    CREATE TABLE allocations (
-        number INTEGER PRIMARY KEY AUTOINCREMENT,
-        pool INTEGER NOT NULL,
-        code TEXT UNIQUE,           -- the hash of its join code
-        node TEXT,                  -- while that is a member
-        ended INTEGER NOT NULL DEFAULT 0,
-        body TEXT NOT NULL
-    );
-    CREATE INDEX allocations_by_node ON allocations (node) WHERE node IS NOT NULL;
     """,
 ]
 
