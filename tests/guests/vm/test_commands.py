@@ -19,9 +19,15 @@ from tests.registries import require
 
 def lodging_with(shell, runner):
     plain = {"PATH": "/usr/bin:/bin"} | dict(POLICY.tools.env)
+    work = shell.lodging.work_path
     return SimpleNamespace(
-        spawn=partial(commands.spawn, shell, runner, work=shell.lodging.work_path, plain=plain)
+        spawn=partial(commands.spawn, shell, runner, work=work, plain=plain), work_path=work
     )
+
+
+@pytest.fixture
+def tier():
+    return "namespaces"
 
 
 @pytest.fixture
