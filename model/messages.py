@@ -317,6 +317,11 @@ class Greeting:
     time: float
     challenge: str
 
+    @property
+    def statement(self) -> bytes:
+        """What a node signs to renew. Its key signs TLS handshakes too, so no text is signed as it comes."""
+        return b"moorage renewal\n" + self.challenge.encode(errors="replace")
+
 
 @frozen
 class Join:
@@ -332,7 +337,7 @@ class Renew:
     certificate: bytes
     """It may have expired."""
     signature: bytes
-    """Of the challenge, by the certificate's key."""
+    """Of the Greeting's statement, by the certificate's key."""
 
 
 @frozen

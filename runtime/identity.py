@@ -6,6 +6,7 @@ keeps a client's certificate from posing as the server's, so every certificate h
 
 import hashlib
 import ssl
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal, Self
@@ -74,10 +75,10 @@ def load_key(pem: bytes) -> Key:
 
 
 def load_public_key(pem: bytes) -> ec.EllipticCurvePublicKey:
-    key = serialization.load_pem_public_key(pem)
-    if not isinstance(key, ec.EllipticCurvePublicKey):
-        raise ValueError("not an elliptic-curve key")
-    return key
+    with suppress(UnsupportedAlgorithm):
+        if isinstance(key := serialization.load_pem_public_key(pem), ec.EllipticCurvePublicKey):
+            return key
+    raise ValueError("not an elliptic-curve key")
 
 
 def plain_public_pem(pem: bytes) -> bytes:
@@ -98,13 +99,18 @@ def verify(public_key_pem: bytes, data: bytes, signature: bytes) -> bool:
     """False also for a key or a signature that cannot be read, since both may come from a stranger."""
     try:
         load_public_key(public_key_pem).verify(signature, data, ec.ECDSA(hashes.SHA256()))
-    except (InvalidSignature, UnsupportedAlgorithm, ValueError):
+    except (InvalidSignature, ValueError):
         return False
     return True
 
 
 def fingerprint(certificate_pem: bytes) -> str:
-    return x509.load_pem_x509_certificate(certificate_pem).fingerprint(hashes.SHA256()).hex()
+    """Raises ValueError unless that is one certificate and nothing else: `tls_context` would trust a second
+    one too. It may come from a stranger, so it is hashed without being parsed."""
+    der = ssl.PEM_cert_to_DER_cert(text := certificate_pem.decode("ascii"))
+    if ssl.DER_cert_to_PEM_cert(der) != text:
+        raise ValueError("not a lone certificate")
+    return hashlib.sha256(der).hexdigest()
 
 
 def _name(text: str) -> x509.Name:
@@ -154,10 +160,10 @@ class Authority:
 
     def recognise(self, certificate_pem: bytes) -> tuple[str, bytes]:
         """The name and public key in a certificate of this CA's, however old. Others raise ValueError."""
-        certificate = x509.load_pem_x509_certificate(certificate_pem)
         try:
+            certificate = x509.load_pem_x509_certificate(certificate_pem)
             certificate.verify_directly_issued_by(self._certificate)
-        except (InvalidSignature, TypeError, ValueError):
+        except (InvalidSignature, UnsupportedAlgorithm, x509.InvalidVersion, TypeError, ValueError):
             raise ValueError("that certificate is from another CA") from None
         name = certificate.subject.get_attributes_for_oid(NameOID.COMMON_NAME)[0].value
         return str(name), certificate.public_key().public_bytes(

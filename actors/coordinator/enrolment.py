@@ -34,8 +34,8 @@ _REPLIES: Codec[EnrolReply] = Codec(EnrolReply)
 
 
 async def attend_enrolment(connection: Connection, authority: Authority, record: Record) -> None:
-    link, challenge = Link(connection, _REQUESTS, _REPLIES), secrets.token_hex(16)
-    await link.send(Greeting(authority.certificate, time.time(), challenge))
+    link = Link(connection, _REQUESTS, _REPLIES)
+    await link.send(greeting := Greeting(authority.certificate, time.time(), secrets.token_hex(16)))
     request = await link.receive_one()
     try:
         if isinstance(request, Join):
@@ -43,7 +43,7 @@ async def attend_enrolment(connection: Connection, authority: Authority, record:
             if not (name := await _join_patiently(record, request, identity.key_hash(public))):
                 return await link.send(Refused("Slurm has yet to confirm that this allocation runs"))
         else:
-            name, public = _prove(request, challenge, authority)
+            name, public = _prove(request, greeting, authority)
             await record.write(partial(_renew, name, identity.key_hash(public)))
     except (StorageError, ActorDownError) as error:
         await link.send(Refused(str(error)))
@@ -73,9 +73,9 @@ def _join(request: Join, key: str, now: float, db: Db) -> str:
     return members.join(db, now, request.secret, key, request.name, insist=request.insist)
 
 
-def _prove(request: Renew, challenge: str, authority: Authority) -> tuple[str, bytes]:
+def _prove(request: Renew, greeting: Greeting, authority: Authority) -> tuple[str, bytes]:
     name, public = authority.recognise(request.certificate)
-    if not identity.verify(public, challenge.encode(), request.signature):
+    if not identity.verify(public, greeting.statement, request.signature):
         raise MoorageError("the signature is not by the certificate's key")
     return parse_name(name), public
 

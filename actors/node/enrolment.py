@@ -110,7 +110,7 @@ async def _certificate(address: str, authority: bytes, request: Callable[[Greeti
 async def renew(member: Membership, address: str) -> Membership:
     def request(greeting: Greeting) -> Renew:
         key = identity.load_key(member.key.encode())
-        return Renew(member.certificate.encode(), identity.sign(key, greeting.challenge.encode()))
+        return Renew(member.certificate.encode(), identity.sign(key, greeting.statement))
 
     issued = await _certificate(address, member.authority.encode(), request)
     return evolve(member, certificate=issued.certificate.decode())

@@ -128,13 +128,25 @@ async def test_a_node_cannot_take_anothers_name(bench):
             assert (await expect(impostor, "Refused"))["final"]
         genuine = (bench.folder / "a.pem").read_bytes().partition(b"END PRIVATE KEY-----\n")[2]
         async with bench.dial(None, "/enrol") as thief:
-            challenge = (await expect(thief, "Greeting"))["challenge"]
-            signature = identity.sign(identity.new_key(), challenge.encode())
-            fields = {"certificate": b64encode(genuine).decode(), "signature": b64encode(signature).decode()}
-            await thief.send(json.dumps([["Renew", fields]]))
+            await ask_to_renew(thief, genuine, identity.new_key())
             assert "signature" in (await expect(thief, "Refused"))["reason"]
         await bench.submit("a")
         await expect(a, "Assign")
+
+
+async def ask_to_renew(connection, certificate, key):
+    challenge = (await expect(connection, "Greeting"))["challenge"]
+    signature = identity.sign(key, f"moorage renewal\n{challenge}".encode())
+    fields = {"certificate": b64encode(certificate).decode(), "signature": b64encode(signature).decode()}
+    await connection.send(json.dumps([["Renew", fields]]))
+
+
+async def test_a_node_of_the_first_protocol_renews_its_certificate(bench):
+    key = identity.new_key()
+    expired = bench.coordinator.authority.issue("old", "client", identity.public_pem(key), -1)
+    async with bench.dial(None, "/enrol") as node:
+        await ask_to_renew(node, expired, key)
+        assert (await expect(node, "Issued"))["name"] == "old"
 
 
 @pytest.mark.parametrize("path", ["../up", "/etc/passwd", "a//b"])
