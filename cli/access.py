@@ -118,7 +118,9 @@ def token() -> None:
 @click.argument("name")
 @click.option("--expires", type=TIME, help="How long it lasts. The default is 90d, and the most 730d.")
 @click.option("--scope", type=click.Choice(SCOPES), help="What it may do. By default, all that you may.")
-@click.option("--user", help="Make it for another user. Only on the coordinator's own machine.")
+@click.option(
+    "--user", metavar="NAME", help="Make it for another user. Only on the coordinator's own machine."
+)
 @json_flag
 def create_token(
     name: str, expires: float | None, scope: str | None, user: str | None, as_json: bool
@@ -148,7 +150,7 @@ def create_token(
 
 @token.command("rm")
 @click.argument("name")
-@click.option("--user", default="", help="Whose it is, if not yours. For admins.")
+@click.option("--user", metavar="NAME", default="", help="Whose it is, if not yours. For admins.")
 def remove_token(name: str, user: str) -> None:
     """Remove a token.
 

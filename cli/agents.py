@@ -223,7 +223,7 @@ def _outcome(api: Api, submitted: dict[str, str]) -> dict[str, str]:
 @click.argument("name", required=False)
 @click.option("--key-file", metavar="FILE|-", help="The file that holds an API key, or a git server's token.")
 @click.option("--base-url", metavar="URL", help="The provider or git server, if it is not the usual one.")
-@click.option("--username", help="For a git server that wants one with the token.")
+@click.option("--username", metavar="NAME", help="For a git server that wants one with the token.")
 @click.option(
     "--from-file", metavar="FILE|-", help="A subscription login that the agent's own program saved."
 )

@@ -16,7 +16,7 @@ TOP_SECONDS = 1
 
 
 @click.command("join-code")
-@click.option("--expires", type=TIME, default="1h", show_default=True, help="How long it can be used.")
+@click.option("--expires", type=TIME, default="1h", help="How long it can be used. The default is 1h.")
 @json_flag
 def join_code(expires: float, as_json: bool) -> None:
     """Print a code that lets one machine join, once.

@@ -9,7 +9,7 @@ from typing import NoReturn
 import click
 
 from moorage import __version__
-from moorage.cli.groups import InGivenOrder, OnFirstUse
+from moorage.cli.groups import InSections
 from moorage.cli.terminal import OWN_FAILURE, screen
 from moorage.model.errors import MoorageError, UsageError
 from moorage.runtime import system
@@ -20,38 +20,48 @@ GC_ALLOCATIONS = 50_000
 """Python's own 700 has it look for cycles hundreds of times among imports and items, which hold none."""
 
 # In the order of --help, each with its module.
-_COMMANDS = {
-    **dict.fromkeys(("run", "map"), "submit"),
-    **dict.fromkeys(("jobs", "wait", "logs", "pull", "cancel", "retry", "why"), "jobs"),
-    "session": "session",
-    **dict.fromkeys(("agent", "login", "logout"), "agents"),
-    "mcp": "mcp",
-    "module": "modules",
-    "stream": "stream",
-    "accept": "projects",
-    "image": "images",
-    "guest": "guests",
-    "top": "fleet",
-    **dict.fromkeys(("doctor", "status", "ledger", "gc", "down"), "admin"),
-    "coordinator": "serve",
-    "join-code": "fleet",
-    "node": "serve",
-    "nodes": "fleet",
-    "service": "service",
-    "pool": "pools",
-    "console": "users",
-    "user": "users",
-    "secret": "access",
-    "token": "access",
-    "backup": "backup",
-    "restore": "backup",
+_SECTIONS = {
+    "Jobs": {
+        **dict.fromkeys(("run", "map"), "submit"),
+        **dict.fromkeys(("jobs", "wait", "logs", "pull", "cancel", "retry", "why"), "jobs"),
+        "secret": "access",
+    },
+    "Agents": {
+        "session": "session",
+        **dict.fromkeys(("agent", "login", "logout"), "agents"),
+        "mcp": "mcp",
+        "stream": "stream",
+        "accept": "projects",
+    },
+    "Images and modules": {"image": "images", "guest": "guests", "module": "modules"},
+    "Watching": {
+        "console": "users",
+        "top": "fleet",
+        **dict.fromkeys(("status", "doctor", "ledger"), "admin"),
+    },
+    "Fleet": {
+        "coordinator": "serve",
+        "join-code": "fleet",
+        "node": "serve",
+        "nodes": "fleet",
+        "service": "service",
+        "pool": "pools",
+        "user": "users",
+        "token": "access",
+    },
+    "Upkeep": {
+        **dict.fromkeys(("backup", "restore"), "backup"),
+        **dict.fromkeys(("gc", "down"), "admin"),
+        "completion": "completion",
+    },
 }
 
 
 @click.group(
-    cls=InGivenOrder,
-    commands=OnFirstUse(_COMMANDS),
-    context_settings={"help_option_names": ["-h", "--help"]},
+    cls=InSections,
+    sections=_SECTIONS,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog="`moorage COMMAND --help` has each one's flags, and an example.",
 )
 @click.version_option(__version__, message="moorage %(version)s")
 def moorage() -> None:
@@ -75,6 +85,11 @@ def _interrupt(number: int, _: object) -> NoReturn:
 def _execute(words: list[str]) -> int:
     own_failure = OWN_FAILURE if words[:1] in (["run"], ["map"]) else 1
     try:
+        if instruction := os.environ.get("_MOORAGE_COMPLETE"):
+            from moorage.cli.completion import answer
+
+            answer(moorage, instruction)
+            return 0
         with moorage.make_context("moorage", words) as context:
             return int(moorage.invoke(context) or 0)
     except click.exceptions.Exit as exit_:
@@ -105,8 +120,6 @@ def main() -> NoReturn:
     for number in system.STOP_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:  # Under nohup, a hang-up must not cancel the work.
             signal.signal(number, _interrupt)
-    if "_MOORAGE_COMPLETE" in os.environ:
-        moorage.main(prog_name="moorage")
     gc.set_threshold(GC_ALLOCATIONS)
     code = _execute(sys.argv[1:])
     gc.freeze()  # Or Python would take apart every module, one object at a time, on its way out.

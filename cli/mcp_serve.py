@@ -51,19 +51,29 @@ def _instructions(remit: Remit) -> str:
 
 @click.command()
 @click.option(
-    "--dir", "folder", metavar="PATH", help="The only folder whose files may be sent. Default: here."
+    "--dir", "folder", metavar="PATH", help="The only folder whose files may be sent. The default is this."
 )
 @click.option("--write", is_flag=True, help="Let the agent bring jobs' files back into that folder.")
 @click.option("--timeout", type=TIME, default="1h", help="The longest that a job may run. The default is 1h.")
 @click.option(
-    "--max-jobs", type=click.IntRange(1), default=1000, metavar="N", help="In one map. Default: 1000."
+    "--max-jobs",
+    type=click.IntRange(1),
+    default=1000,
+    metavar="N",
+    help="The most in one map. The default is 1000.",
 )
 @confinement_flags
 @click.option("--agent", "agents", metavar="NAME", multiple=True, help="Let it start sessions of this agent.")
 @click.option(
     "--mcp", "servers", metavar="NAME", multiple=True, help="One of your servers, for those sessions."
 )
-@click.option("--max-sessions", type=click.IntRange(1), default=10, metavar="N", help="In all. Default: 10.")
+@click.option(
+    "--max-sessions",
+    type=click.IntRange(1),
+    default=10,
+    metavar="N",
+    help="The most that it may start. The default is 10.",
+)
 @allowance_flags
 def serve(**flags: Any) -> None:
     """Offer the fleet to an agent as tools, on stdin and stdout.

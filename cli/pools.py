@@ -36,10 +36,20 @@ def pool() -> None:
 @click.option(
     "--idle-timeout", "idle_seconds", type=TIME, help="An idle node then leaves. The default is 5m."
 )
-@click.option("--label", "labels", type=parsed("key=value", parse_label), multiple=True, help="For --on.")
-@click.option("--share-read", metavar="PATH", multiple=True, help="As for `moorage node`.")
-@click.option("--share-write", metavar="PATH", multiple=True, help="As for `moorage node`.")
-@click.option("--share-net", metavar="HOST:PORT", multiple=True, help="As for `moorage node`.")
+@click.option(
+    "--label",
+    "labels",
+    type=parsed("key=value", parse_label),
+    multiple=True,
+    help="A label by which --on can choose its nodes.",
+)
+@click.option("--share-read", metavar="PATH", multiple=True, help="A path that jobs may be granted, to read.")
+@click.option(
+    "--share-write", metavar="PATH", multiple=True, help="A path that jobs may be granted, to write."
+)
+@click.option(
+    "--share-net", metavar="HOST:PORT", multiple=True, help="A private address that jobs may be granted."
+)
 @click.option(
     "--coordinator", "addresses", metavar="ADDRESS", multiple=True, help="Where compute nodes reach it."
 )

@@ -32,7 +32,7 @@ _node_flags = together(
     ),
     click.option("--cpus", type=CPUS, help="Lend at most so many CPUs."),
     click.option("--memory", type=SIZE, help="Lend at most so much memory."),
-    _many("--label", type=parsed("key=value", parse_label), help="For --on KEY=VALUE."),
+    _many("--label", type=parsed("key=value", parse_label), help="A label by which --on can choose it."),
     _many("--share-read", type=_SHARE, help="A path that jobs may be granted, with --allow-read."),
     _many("--share-write", type=_SHARE, help="A path that jobs may be granted, with --allow-write."),
     _many("--share-net", metavar="HOST:PORT", help="A private address that jobs may be granted."),
@@ -59,21 +59,23 @@ def settings_of(home: Home, flags: dict[str, Any]) -> Settings:
 
 @click.command()
 @click.option(
-    "--listen", metavar="HOST:PORT", default="0.0.0.0:7443", show_default=True, help="Where nodes dial in."
+    "--listen",
+    metavar="HOST:PORT",
+    default="0.0.0.0:7443",
+    help="Where nodes dial in. The default is 0.0.0.0:7443.",
 )
 @click.option(
     "--api-port",
     type=_PORT,
     metavar="PORT",
     default=7401,
-    show_default=True,
-    help="On loopback; 0 picks one.",
+    help="The API's, on loopback. The default is 7401; 0 picks one.",
 )
 @click.option(
     "--console-port",
     type=_PORT,
     metavar="PORT",
-    help="The default is 7400; 0 picks one, as --api-port 0 does too.",
+    help="The console's. The default is 7400; 0 picks one, as --api-port 0 does too.",
 )
 @click.option(
     "--frames-port",
@@ -117,7 +119,10 @@ def coordinator(private: bool, **flags: Any) -> None:
     "--join", "code", metavar="CODE", help="From `moorage join-code`. It is needed only the first time."
 )
 @click.option(
-    "--join-file", type=click.File("rb"), help="A file that holds the code, which keeps it out of `ps`."
+    "--join-file",
+    type=click.File("rb"),
+    metavar="FILE",
+    help="A file that holds the code, which keeps it out of `ps`.",
 )
 @_many("--coordinator", "addresses", type=parsed("address", _address), help="Try this address first.")
 @_node_flags

@@ -254,7 +254,12 @@ def interrupt(session: str, everything: bool) -> None:
 
 @click.command("set")
 @session_id
-@click.option("--allow-net", metavar="HOST[:PORT]", multiple=True, help="Also *.example.org, @pypi, or any.")
+@click.option(
+    "--allow-net",
+    metavar="HOST[:PORT]",
+    multiple=True,
+    help="Let it reach this host; also *.example.org, @pypi, or any.",
+)
 @click.option("--deny-net", metavar="HOST[:PORT]", multiple=True, help="Take a grant back.")
 @allowance_flags
 @click.option("--title", metavar="TEXT", help="For lists.")

@@ -62,7 +62,7 @@ branch = {branch}
 
 
 @click.command()
-@click.option("--agent", metavar="NAME", default="claude", show_default=True, help="For both roles.")
+@click.option("--agent", metavar="NAME", default="claude", help="For both roles. The default is claude.")
 @click.option("--test", metavar="CMD", help="The command of the test gate. The default is a guess.")
 def init(agent: str, test: str | None) -> None:
     """Write a moorage.toml with a stream: build, tests, review and your approval.

@@ -75,7 +75,7 @@ def _invite(api: Api, link: dict[str, Any], as_json: bool) -> None:
 
 @user.command("add")
 @click.argument("name")
-@click.option("--role", type=_ROLE, default="viewer", show_default=True, help="What they may do.")
+@click.option("--role", type=_ROLE, default="viewer", help="What they may do. The default is viewer.")
 @json_flag
 def add_user(name: str, role: str, as_json: bool) -> None:
     """Add a user, and print the link at which they set up their own sign-in.
