@@ -1,10 +1,12 @@
 """What passes through a service's home: a join code on the way in, and how its start went on the way out.
 
-The home is the service's, and whoever installs it may be root. So no link in it is followed.
+The home is the service's, and whoever installs it may be root. So no link in it is followed, and a file that
+is not the service's own, as a hard link to one of root's would be, is not read.
 """
 
 import json
 import os
+import stat
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -49,7 +51,7 @@ class Handover:
             os.fsync(file.fileno())
 
     def report(self) -> Report | None:
-        with suppress(OSError, ValueError, LookupError, TypeError):
+        with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
             found = json.loads(_read(self._report) or b"")
             if found["version"] == VERSION:
                 return Report(str(found["state"]), str(found["detail"]))
@@ -65,6 +67,8 @@ class Handover:
 def _read(path: Path) -> bytes | None:
     try:
         with open(os.open(path, os.O_RDONLY | _CAREFULLY), "rb") as file:
-            return file.read(_MOST_BYTES)
+            found = os.fstat(file.fileno())
+            own = stat.S_ISREG(found.st_mode) and found.st_uid == path.parent.stat().st_uid
+            return file.read(_MOST_BYTES) if own else None
     except FileNotFoundError:
         return None

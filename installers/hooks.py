@@ -6,8 +6,9 @@ Only those services are touched that run on this package's Python.
 import os
 import shlex
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,25 +27,35 @@ class Request(NamedTuple):
 
 
 def stop_services() -> None:
-    """A daemon loads modules and starts keepers all its life, so it must not outlive its own files."""
-    for init, role in _own_services():
-        init.stop(role)
+    """A daemon loads modules and starts keepers all its life, so it must not outlive its own files.
+
+    The node goes first, so that it can still hand back its work.
+    """
+    _do_all(partial(init.stop, role) for init, role in reversed(_own_services()))
 
 
 def start_services() -> None:
-    for init, role in _own_services():
-        if init.is_enabled(role):
-            init.start(role)
+    _do_all(partial(init.start, role) for init, role in _own_services() if init.is_enabled(role))
 
 
 def remove_services() -> None:
-    for init, role in _own_services():
-        services.uninstall(init, role)
+    _do_all(partial(services.uninstall, init, role) for init, role in reversed(_own_services()))
+
+
+def _do_all(steps: Iterable[Callable[[], object]]) -> None:
+    """In order, and the rest too if one fails."""
+    with ExitStack() as stack:
+        for step in reversed(list(steps)):
+            stack.callback(step)
 
 
 @contextmanager
 def request_to_join(properties: Sequence[str]) -> Iterator[Request | None]:
-    """The code and flags that were left for the install, if any. A dropped code goes once it is taken."""
+    """The code and flags that were left for the install, if any.
+
+    A dropped code is tried once. If it stayed, a later upgrade would take it, and so reset the flags of a
+    service that had been set up by hand since.
+    """
     dropped = None
     if sys.platform == "win32":
         # In the order of moorage.wxs. Its FLAGS have been split already, as a command line's are.
@@ -55,7 +66,7 @@ def request_to_join(properties: Sequence[str]) -> Iterator[Request | None]:
     else:
         code, text = os.environ.get("MOORAGE_JOIN_CODE", ""), os.environ.get("MOORAGE_NODE_FLAGS", "")
         if not code and (DROP_FOLDER / "join-code").exists():
-            (dropped := DROP_FOLDER / "join-code").chmod(0o600)
+            (dropped := (DROP_FOLDER / "join-code").replace(DROP_FOLDER / "join-code.unused")).chmod(0o600)
             code = _read(dropped)
         if code and not text and (DROP_FOLDER / "node-flags").exists():
             text = _read(DROP_FOLDER / "node-flags")

@@ -38,11 +38,16 @@ def plist_text(service: Service, account: str | None) -> str:
         # Every other type has its CPU and disk throttled, and its jobs' too.
         "ProcessType": "Interactive",
         # For what goes wrong before the service has opened its own log.
-        "StandardErrorPath": str(service.home / f"{service.role}.stderr"),
+        "StandardErrorPath": str(_stderr_file(service, system=bool(account))),
     }
     if account:
         keys |= {"UserName": account, "GroupName": account}
     return plistlib.dumps(keys).decode()
+
+
+def _stderr_file(service: Service, *, system: bool) -> Path:
+    """launchd opens it at each start, perhaps as root. So a daemon's is where it cannot put a link."""
+    return (service.home.parent if system else service.home) / f"{service.role}.stderr"
 
 
 class Launchd:
@@ -74,7 +79,11 @@ class Launchd:
     def prepare(self, service: Service, undo: Undo) -> None:
         if self.system:
             name = self.account(service.role)
-            places.make_accounts_home(service, name, _make_account(name, undo), undo)
+            places.make_accounts_home(service, name, ids := _make_account(name, undo), undo)
+            if not (file := _stderr_file(service, system=True)).exists():
+                file.touch(0o600)
+                undo.append(file.unlink)
+            os.chown(file, *ids)
         elif programs.attempt("launchctl", "print", self._domain).returncode:
             raise MoorageError(
                 "a user's service runs only while that user is logged in at this Mac's screen, and you are "

@@ -116,7 +116,11 @@ def examine(init: Init, role: str) -> Report:
     report = Handover(home, role).report()
     if not running:
         return report if report and report.state == "failed" else Report("stopped")
-    return report or Report("starting" if os.access(home, os.R_OK) else "running")
+    try:
+        os.listdir(home)  # On Windows, `os.access` does not look at the access list.
+    except OSError:
+        return Report("running", "whether it has joined shows only to an admin" * (role == "node"))
+    return report or Report("starting")
 
 
 def discard_new_home(home: Path) -> None:

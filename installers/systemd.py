@@ -5,6 +5,7 @@ import os
 import pwd
 import re
 import sys
+import time
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from moorage.web.client.home import Home
 assert sys.platform != "win32"
 
 HOMES = Path("/var/lib/moorage")
+MANAGER_SECONDS = 30
+LOOK_SECONDS = 0.2
 _UNITS = Path("/etc/systemd/system")
 _LINGERING = Path("/var/lib/systemd/linger")
 _ID_TABLES = {"--add-subuids": Path("/etc/subuid"), "--add-subgids": Path("/etc/subgid")}
@@ -84,8 +87,8 @@ class Systemd:
         self.system = system
         self._folder = _UNITS if system else user_config_path() / "systemd/user"
         self._scope = () if system else ("--user",)
-        # After `su` or `sudo -u` it is not set, though the user's systemd may well be running.
-        self._env = {"XDG_RUNTIME_DIR": f"/run/user/{os.geteuid()}"} | os.environ
+        # After `su` or `sudo -u` it is not set, or is another's, though the user's systemd may be running.
+        self._env = os.environ | {"XDG_RUNTIME_DIR": f"/run/user/{os.geteuid()}"}
 
     def home(self, role: str) -> Path:
         return HOMES / role if self.system else Home().path
@@ -114,6 +117,7 @@ class Systemd:
         name = self.account(service.role)
         if not self.system:
             _linger(name, undo)
+            self._wait_for_manager()
             places.make_folders(self._folder / "default.target.wants", undo)
             places.make_own_home(service.home, undo)
             return
@@ -148,6 +152,12 @@ class Systemd:
 
     def is_running(self, role: str) -> bool:
         return self._holds("is-active", _unit(role))
+
+    def _wait_for_manager(self) -> None:
+        """For a user who is not logged in, `enable-linger` returns as soon as it has asked for one."""
+        deadline = time.monotonic() + MANAGER_SECONDS
+        while not self._holds("show-environment") and time.monotonic() < deadline:
+            time.sleep(LOOK_SECONDS)
 
     def _call(self, *words: str) -> None:
         programs.run("systemctl", *self._scope, "--no-ask-password", *words, env=self._env)

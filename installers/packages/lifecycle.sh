@@ -25,7 +25,7 @@ after_installing() {
             echo "moorage: $profile is not loaded; 'moorage doctor' shows what jobs then lack" >&2
     fi
     hook installed ||
-        echo "moorage: the package is installed, but see above; 'moorage service install node' tries again" >&2
+        echo "moorage: the package is installed, but see above; 'moorage service install' sets a service up" >&2
 }
 
 before_removing() {

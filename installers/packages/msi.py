@@ -52,7 +52,7 @@ def describe(build: Build, root: Path) -> Element:
     """The product of moorage.wxs, with a component for each folder under `root` that has files."""
     (product,) = ElementTree.parse(HERE / "moorage.wxs").getroot()
     product.set("Version", f"{__version__}.{build.revision}")
-    (feature,), (top,) = product.iter(f"{_WIX}Feature"), product.findall(".//*[@Id='INSTALLDIR']")
+    (feature,), (top,) = product.iter(f"{_WIX}Feature"), product.findall(".//*[@Id='InstallFolder']")
 
     def named(kind: str, path: Path) -> str:
         name = path.relative_to(root).as_posix()

@@ -14,8 +14,8 @@ _COMMAND = "/usr/local/bin/moorage"
 SCRIPTS = {
     "preinstall": script("before_replacing"),
     "postinstall": script(
-        f"mkdir -p {Path(_COMMAND).parent.as_posix()}",
-        f'ln -sfn "$prefix/bin/moorage" {_COMMAND}',
+        f'{{ mkdir -p {Path(_COMMAND).parent.as_posix()} && ln -sfn "$prefix/bin/moorage" {_COMMAND}; }} ||',
+        '    echo "moorage: the command is not on the PATH; it is $prefix/bin/moorage" >&2',
         "after_installing",
     ),
 }

@@ -95,6 +95,11 @@ def test_the_apparmor_profile_is_loaded_first_and_only_where_it_can_be_read(tmp_
     assert not profile.exists()
 
 
+def test_the_pkg_starts_its_services_again_even_if_it_cannot_link_the_command(tmp_path):
+    (tmp_path / "usr").touch()
+    assert run("postinstall", root=tmp_path) == ["moorage service hook installed"]
+
+
 def test_the_macs_uninstaller_takes_away_what_the_pkg_made(tmp_path):
     run("postinstall", root=tmp_path)
     assert (tmp_path / "usr/local/bin/moorage").exists()

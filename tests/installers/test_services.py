@@ -5,8 +5,10 @@ tests/guest/test_package.py has the real systemd.
 
 import json
 import os
+import plistlib
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -172,7 +174,49 @@ def test_links_that_a_service_leaves_in_its_home_are_not_followed(tmp_path):
     assert (Handover(home, "node").report(), "secret" in outside.read_text()) == (None, True)
 
 
-def test_a_dropped_code_goes_only_once_it_has_been_taken(tmp_path, monkeypatch):
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
+def test_root_hands_a_service_no_file_that_it_has_linked_into_its_home(tmp_path):
+    (outside := tmp_path / "outside").write_text("root's own")
+    (home := tmp_path / "home").mkdir()
+    os.chown(home, 65534, 65534)
+    (home / "join-code").hardlink_to(outside)
+    assert Handover(home, "node").code() is None
+    Handover(home, "node").set_code(b"code")
+    assert (Handover(home, "node").code(), outside.read_text()) == (b"code", "root's own")
+
+
+@pytest.mark.parametrize("text", ["", "[" * 60_000, "[]", '{"version": 1}', '{"version": 2}'], ids=len)
+def test_a_report_that_cannot_be_read_is_no_report(tmp_path, text):
+    (tmp_path / "node-service.json").write_text(text)
+    assert Handover(tmp_path, "node").report() is None
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
+def test_launchd_opens_no_file_in_a_folder_that_a_daemon_can_write(mac, monkeypatch):
+    monkeypatch.setattr(places, "_check_python", lambda *_: None)
+    init, undo = launchd.Launchd(True), []
+    init.prepare(service := Service("node", init.home("node"), ("/bin/false",)), undo)
+    file = Path(plistlib.loads(init.define(service).encode())["StandardErrorPath"])
+    assert (file.parent.stat().st_uid, file.stat().st_uid) == (0, 497)
+    assert (services._take_back(undo), launchd.LIBRARY.exists()) == ("", False)
+
+
+def test_a_packages_services_stop_node_first_and_one_that_fails_holds_up_no_other(monkeypatch):
+    calls = []
+
+    def fail(role):
+        calls.append(role)
+        raise MoorageError(role)
+
+    init = SimpleNamespace(read=lambda _: sys.executable, is_enabled=bool, start=fail, stop=fail)
+    monkeypatch.setattr(services, "find_inits", lambda: [init])
+    for hook in hooks.stop_services, hooks.start_services:
+        with pytest.raises(MoorageError):
+            hook()
+    assert calls == ["node", "coordinator", "coordinator", "node"]
+
+
+def test_a_dropped_code_is_tried_once_and_kept_aside_unless_it_was_taken(tmp_path, monkeypatch):
     monkeypatch.setattr(hooks, "DROP_FOLDER", tmp_path)
     with hooks.request_to_join(()) as request:
         assert request is None
@@ -180,10 +224,13 @@ def test_a_dropped_code_goes_only_once_it_has_been_taken(tmp_path, monkeypatch):
     (tmp_path / "node-flags").write_text("--label 'a=b c'\r\n--cpus 2\r\n", encoding="utf-8-sig")
     with pytest.raises(MoorageError), hooks.request_to_join(()):
         raise MoorageError
-    assert code.stat().st_mode & 0o777 == 0o600
+    with hooks.request_to_join(()) as request:
+        assert request is None, "an upgrade would set the service's flags anew"
+    assert (tmp_path / "join-code.unused").stat().st_mode & 0o777 == 0o600
+    (tmp_path / "join-code.unused").rename(code)
     with hooks.request_to_join(()) as request:
         assert (request.code.strip(), request.flags) == ("moorabc", ["--label", "a=b c", "--cpus", "2"])
-    assert not code.exists()
+    assert not list(tmp_path.glob("join-code*"))
     code.write_text("\n")
     with pytest.raises(UsageError, match="is empty"), hooks.request_to_join(()):
         pass
