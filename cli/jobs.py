@@ -219,13 +219,15 @@ def why(target: str, as_json: bool) -> None:
         more = f" and {rest:,} more" if (rest := group["count"] - len(ids)) else ""
         lines.append(f"{', '.join(ids)}{more} {group['state']}: {group['cause']}")
         lines += [f"  Refused: {refusal}" for refusal in group["refusals"]]
-        if group["last_line"] and not group["guess"]:
-            lines.append(f"  Its last line on stderr: {one_line(group['last_line'], 300)}")
+        if said := group["clue"] or group["last_line"]:
+            lines.append(f"  {ids[0] if ids and group['count'] > 1 else 'It'} said: {one_line(said, 300)}")
         lines += [
             f"  {label}: {group[key]}"
             for label, key in (("Try", "remedy"), ("A guess", "guess"))
             if group[key]
         ]
+    if any(group["count"] > 1 for group in reply["failures"]):
+        lines.append(f"`moorage jobs {reply['id']} --failed` lists them, with their items.")
     lines = lines or [f"{reply['id']} succeeded."]
     if not reply["queued"]:
         lines += [f"The node {name} was left out: {reason}" for name, reason in reply["left_out"].items()]

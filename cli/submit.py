@@ -194,7 +194,8 @@ def _remark_on(row: Row, plan: Plan) -> None:
     """A job that simply exits gets no remark, so that its stderr stays its own."""
     kept = "files" in row or "tree" in row
     for refusal in row["refusals"]:
-        screen.note(refusal)
+        if refusal not in row["detail"]:
+            screen.note(refusal)
     if row["reason"] != "exit":
         screen.note(f"job {row['id']} {row['state']}: {how_it_ended(row)}")
     elif row["state"] == "succeeded" and plan.origin["outputs"] and not kept:

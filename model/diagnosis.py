@@ -16,6 +16,10 @@ _CLUES = [
         "it tried to write outside its own folders; use the current folder and -o, or add --allow-write",
     ),
     (
+        r"externally-managed-environment",
+        "pip may not install into the node's Python; use --setup, or have the job make a virtual environment",
+    ),
+    (
         r"No module named|Cannot find module",
         "it lacks a library or a file of yours; install it with --setup, or send it with -i",
     ),
@@ -63,10 +67,10 @@ def cause(spec: Spec, outcome: Outcome) -> tuple[str, str]:
     return outcome.detail or outcome.reason.replace("_", " "), ""
 
 
-def guess(stderr: str) -> str:
-    """A guess at the grant or input that was missing, from the last line that holds a clue."""
+def guess(stderr: str) -> tuple[str, str]:
+    """A guess at the grant or input that was missing, and the last line that holds a clue to it."""
     for line in reversed(stderr.splitlines()):
         for pattern, meaning in _CLUES:
             if re.search(pattern, line):
-                return f"{meaning} (it said: {line.strip()[:200]})"
-    return ""
+                return meaning, line.strip()[:300]
+    return "", ""

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import TypedDict
 
 from moorage.actors.coordinator.record import dependencies, listings, views
@@ -21,6 +21,8 @@ TAIL_BYTES = 4096
 FAILURES = 300
 """How many of a batch's jobs in each unsuccessful state are read. All are counted."""
 CAUSES = 50
+CLUES = 3
+"""Past so many different clues to one guess, they are taken to differ only by the item."""
 LEASES = 500
 NODES = 50
 
@@ -49,6 +51,8 @@ class Failure(TypedDict):
     cause: str
     remedy: str
     guess: str
+    clue: str
+    """The line of stderr that the guess rests on."""
     refusals: list[str]
     last_line: str
     count: int
@@ -111,16 +115,28 @@ def examples_key(target: Target) -> tuple[object, ...]:
 def examples(db: Db, blobs: BlobStore, target: Target) -> Examples:
     """The first unsuccessful jobs, grouped by all that tells them apart."""
     spec = codec.loads(target.batch["spec"], Spec)
-    found: defaultdict[Cause, dict[object, Failure]] = defaultdict(dict)
+    found: defaultdict[Cause, dict[object, list[Failure]]] = defaultdict(dict)
     state: Final
     for state in ("failed", "lost", "cancelled"):
         for job in listings.jobs(db, target, 0, FAILURES, state)["jobs"] if target.batch[state] else ():
             failure = _describe(blobs, spec, state, outcome := codec.structure(job, Outcome))
             alike = found[cause_of(target.batch["number"], state, outcome)]
-            failure = alike.setdefault((failure["cause"], failure["guess"], outcome.refusals), failure)
-            failure["count"] += 1
-            failure["jobs"].append(job["id"])
-    return {key: sorted(alike.values(), key=lambda each: -each["count"]) for key, alike in found.items()}
+            kind = failure["cause"], failure["guess"], outcome.refusals
+            alike.setdefault(kind, []).append({**failure, "jobs": [job["id"]]})
+    return {
+        key: sorted(chain(*map(_by_clue, alike.values())), key=lambda each: -each["count"])
+        for key, alike in found.items()
+    }
+
+
+def _by_clue(singles: list[Failure]) -> list[Failure]:
+    split: defaultdict[str, list[Failure]] = defaultdict(list)
+    for each in singles:
+        split[each["clue"]].append(each)
+    return [
+        {**group[0], "count": len(group), "jobs": [each["jobs"][0] for each in group]}
+        for group in (split.values() if len(split) <= CLUES else [singles])
+    ]
 
 
 def failures(db: Db, blobs: BlobStore, target: Target, read: Examples) -> list[Failure]:
@@ -148,7 +164,7 @@ def _example(db: Db, blobs: BlobStore, target: Target, state: Final, seq: int) -
 
 def _describe(blobs: BlobStore, spec: Spec, state: Final, outcome: Outcome) -> Failure:
     (what, remedy), tail = cause(spec, outcome), tail_of(blobs, outcome.stderr)
-    guessed = guess(tail) if outcome.reason in ("exit", "signal") and not outcome.refusals else ""
+    guessed, clue = guess(tail if outcome.reason in ("exit", "signal") and not outcome.refusals else "")
     if spec.module and ("--allow-" in guessed or "--setup" in guessed):
         guessed += "; a module has its grants and its setup from its module.toml, and not from flags"
     return {
@@ -157,6 +173,7 @@ def _describe(blobs: BlobStore, spec: Spec, state: Final, outcome: Outcome) -> F
         "cause": what,
         "remedy": remedy,
         "guess": guessed,
+        "clue": clue,
         "refusals": list(outcome.refusals),
         "last_line": tail.strip().rpartition("\n")[2][-300:],
         "count": 0,

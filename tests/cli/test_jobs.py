@@ -131,3 +131,26 @@ def test_a_map_that_cannot_write_its_output_says_so_and_leaves_nothing_running(m
     with open("/dev/full", "w") as full, moorage.start(*words, stdout=full) as process:
         assert process.wait() == 125 and b"No space left on device: stdout" in process.stderr.read()
     assert moorage.lines("jobs")[0]["cancelled"] == 2
+
+
+def test_why_tells_a_few_clues_apart_and_counts_many_as_one(moorage):
+    def groups(*names):
+        batch = moorage.lines("map", "cat", ":::", *names, code=1)[0]["batch"]
+        return batch, [(each["count"], each["clue"]) for each in moorage.json("why", batch)["failures"]]
+
+    lacks = "cat: {}: No such file or directory".format
+    assert groups("a", "b", "b")[1] == [(2, lacks("b")), (1, lacks("a"))]
+    batch, many = groups(*"abcdef")
+    assert many == [(6, lacks("a"))]
+    said = moorage("why", batch).stdout
+    assert f"  {batch}.1 said: {lacks('a')}\n" in said and f"`moorage jobs {batch} --failed`" in said
+
+
+def test_a_retry_names_the_inputs_that_have_gone(moorage):
+    for name in "kept", "gone":
+        moorage.write(name, "")
+    batch = moorage.lines("map", "test", "-s", ":::", "kept", "gone", code=1)[0]["batch"]
+    assert "no longer here" not in moorage("retry", batch, code=1).stderr
+    (moorage.cwd / "gone").unlink()
+    said = moorage("retry", batch, code=1).stderr
+    assert "gone is no longer here, so its job runs without it; --same-inputs" in said

@@ -2,6 +2,7 @@
 
 import math
 import os
+import posixpath
 import time
 from binascii import a2b_base64
 from collections.abc import Callable, Iterable, Iterator
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 from moorage.model import limits
 from moorage.model.errors import MoorageError
+from moorage.model.files import Entry
 from moorage.web.client.api import POLL_MILLISECONDS, Api, batch_path
 from moorage.web.client.blobs import upload
 from moorage.web.client.options import Options, resources, seating
@@ -221,6 +223,7 @@ def _renew_inputs(api: Api, batch: dict[str, Any]) -> dict[str, Any]:
         )
     for note in inputs.notes:
         api.tell(note)
+    _tell_gone(api, (given for *_, given in rows), folder, cwd)
     upload(api, list(inputs.sources.values()))
     renewed = [
         {"index": index, **files}
@@ -235,3 +238,15 @@ def _renew_inputs(api: Api, batch: dict[str, Any]) -> dict[str, Any]:
         "cwd": inputs.cwd,
         "tool_env": tool_env(api, spec["command"][0], folder),
     }
+
+
+def _tell_gone(api: Api, givens: Iterable[dict[str, Any]], folder: str, cwd: str) -> None:
+    sent = (Entry(*entry) for given in givens for entry in given.get("files", ()))
+    names = dict.fromkeys(posixpath.relpath(f"/{e.path}", f"/{cwd}") for e in sent if e.kind == "file")
+    if gone := [name for name in names if not os.path.lexists(f"{folder}/{name}")]:
+        what = (
+            f"{gone[0]} and {len(gone) - 1:,} more inputs are no longer here, so their jobs run without them"
+            if gone[1:]
+            else f"{gone[0]} is no longer here, so its job runs without it"
+        )
+        api.tell(f"{what}; --same-inputs would use what was sent before")
