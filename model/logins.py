@@ -2,13 +2,13 @@
 
 import json
 import re
-import tomllib
 from collections.abc import Iterator
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from attrs import field, frozen
 
+from moorage.model import toml_files
 from moorage.model.errors import UsageError
 from moorage.model.network import Target
 from moorage.model.saved_text import encoding_of
@@ -92,7 +92,7 @@ def parse_saved(text: str) -> dict[str, Any] | None:
     """A login that a vendor's program saved is a JSON object or a TOML document."""
     if len(text.encode(errors="replace")) > SAVED_BYTES or text.encode(errors="replace").decode() != text:
         return None
-    for loads in json.loads, tomllib.loads:
+    for loads in json.loads, toml_files.parse:
         try:
             found = loads(text)
         except (ValueError, RecursionError):

@@ -7,13 +7,13 @@ A project's file may be a stranger's. It must not choose which of the user's var
 import json
 import re
 import shlex
-import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
 from attrs import define, field, frozen
 
+from moorage.model import toml_files
 from moorage.model.errors import UsageError
 from moorage.model.logins import site_of, text_of
 from moorage.model.mcp import (
@@ -107,7 +107,7 @@ def _parse(text: str, path: str) -> Table:
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     is_toml = path.endswith(".toml") or (".json" not in path and text.lstrip()[:1] not in ("{", "/"))
     try:
-        parsed = tomllib.loads(text) if is_toml else _parse_json(text) if text.strip() else {}
+        parsed = toml_files.parse(text) if is_toml else _parse_json(text) if text.strip() else {}
     except RecursionError:
         raise UsageError("it is nested too deeply") from None
     except ValueError as error:

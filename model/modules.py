@@ -165,7 +165,7 @@ def value_of(parameter: Parameter, text: str) -> str:
 
 def _number(parameter: Parameter, text: str) -> str:
     whole = parameter.type == "integer"
-    pattern = r"[+-]?[0-9]{1,18}" if whole else r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
+    pattern = r"[+-]?[0-9]{1,18}" if whole else r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?"
     if not (re.fullmatch(pattern, text) and math.isfinite(float(text))):
         kind = "a whole number, such as 12" if whole else "a number, such as 0.5"
         raise UsageError(f"must be {kind}, not {text[:60]!r}")

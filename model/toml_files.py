@@ -2,6 +2,7 @@
 a mistake is reported with its key and the nearest valid word."""
 
 import difflib
+import re
 import tomllib
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
@@ -11,14 +12,36 @@ from moorage.model.network import parse_grants
 
 Reader = Callable[[Any, str], Any]
 
+KEY_PARTS = 32
+"""tomllib's time and memory grow with the square of a key's parts: 64 KiB of them would take 4 GiB."""
+
+_LONG_KEY = re.compile(rf"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){{{KEY_PARTS}}}""")
+
+
+def parse(text: str) -> dict[str, Any]:
+    """As `tomllib.loads`, for text that a stranger may have written. It raises only ValueError."""
+    if _LONG_KEY.search(text):
+        raise ValueError(f"a key has more than {KEY_PARTS} parts")
+    try:
+        top = tomllib.loads(text)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    waiting: list[Any] = [top]
+    while waiting:
+        if isinstance(value := waiting.pop(), dict | list):
+            waiting += value.values() if isinstance(value, dict) else value
+        elif isinstance(value, int) and value.bit_length() > 64:  # Python refuses to print the longest.
+            raise ValueError("a number has more than 64 bits")
+    return top
+
 
 def load(text: str, known_format: int, most_bytes: int, what: str) -> dict[str, Any]:
     """The file's top table, less its `format`."""
     if len(text.encode(errors="replace")) > most_bytes:
         raise UsageError(f"{what} may be {most_bytes >> 10} KiB at most")
     try:
-        top = tomllib.loads(text.removeprefix("\ufeff"))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        top = parse(text.removeprefix("\ufeff"))
+    except ValueError as error:
         raise UsageError(f"it is not valid TOML: {error}") from None
     if (version := top.pop("format", None)) is None:
         raise UsageError(f"it must start with the line `format = {known_format}`")
@@ -29,7 +52,7 @@ def load(text: str, known_format: int, most_bytes: int, what: str) -> dict[str, 
 
 def nearest(word: str, valid: Collection[str]) -> str:
     """Advice for one who wrote `word`."""
-    if close := difflib.get_close_matches(word, valid, 1):
+    if close := difflib.get_close_matches(word[:300], valid, 1):
         return f"did you mean `{close[0]}`?"
     return f"there are {', '.join(valid)}" if valid else "there are none"
 
