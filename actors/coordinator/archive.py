@@ -112,14 +112,15 @@ def save(chunks: Iterator[bytes], path: Path) -> int:
 def unpack(path: Path, into: Path | None) -> None:
     """Check an archive, and with a folder to put it `into`, extract it."""
     found: dict[str, str] = {}
-    blobs, index = 0, None
+    blobs, index, stranger = 0, None, ""
     try:
         with tarfile.open(path, "r|*") as archive:
             while (member := archive.next()) is not None:
                 archive.members.clear()  # type: ignore[attr-defined]  # Or it keeps one for every blob.
                 name, content = member.name, archive.extractfile(member) if member.isreg() else None
                 if content is None or not (name == _INDEX or _MEMBER.fullmatch(name)):
-                    raise ValueError(f"it holds {name[:80]!r}, which no backup of this version does")
+                    stranger = stranger or repr(name[:80])  # Only the last member tells if that is damage.
+                    continue
                 if name == _INDEX:
                     index = json.loads(content.read(64 << 20))
                     continue
@@ -130,10 +131,12 @@ def unpack(path: Path, into: Path | None) -> None:
                     blobs += 1
                 else:
                     raise ValueError(f"{name} does not match its hash")
+        if index is not None and index["version"] > VERSION:
+            raise MoorageError(f"{path} was written by a newer Moorage; upgrade this one")
+        if stranger:
+            raise ValueError(f"it holds {stranger}, which no backup of this version does")
         if index is None:
             raise ValueError("it was cut short")
-        if index["version"] > VERSION:
-            raise MoorageError(f"{path} was written by a newer Moorage; upgrade this one")
         for name in {*found, *index["files"], RECORD, *_KEYS}:
             if name not in found or found[name] != index["files"].get(name):
                 raise ValueError(f"{name} is missing, or does not match its hash")

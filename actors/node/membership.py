@@ -23,17 +23,21 @@ class Membership:
     announces: bool = False
 
 
+@frozen
+class _AnyVersion:
+    version: int
+
+
 def load(folder: Path) -> Membership | None:
     file = folder / "membership.json"
     try:
-        membership = codec.loads(file.read_bytes(), Membership)
+        if codec.loads(stored := file.read_bytes(), _AnyVersion).version > VERSION:
+            raise MoorageError(f"{file} was written by a newer Moorage; upgrade this one")
+        return codec.loads(stored, Membership)
     except FileNotFoundError:
         return None
     except codec.DecodeError as error:
         raise MoorageError(f"{file} is damaged ({error}); delete it, and join with a new code") from None
-    if membership.version > VERSION:
-        raise MoorageError(f"{file} was written by a newer Moorage; upgrade this one")
-    return membership
 
 
 def save(folder: Path, membership: Membership) -> None:

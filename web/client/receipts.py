@@ -7,17 +7,19 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from moorage.model import limits
 from moorage.model.changes import PATH_BYTES, TRANSFER_BYTES, ForgedError, Record, Version, parse_records
+from moorage.model.errors import MoorageError
 from moorage.model.merging import Pulled
 from moorage.model.units import format_size
 from moorage.runtime import system
 from moorage.runtime.files import write_whole
 
+FORMAT = 1
 NOTES = 20
 LIST_BYTES = 48 << 20
 
@@ -97,13 +99,17 @@ class Receipts:
         )
 
     def earlier(self) -> dict[str, Pulled]:
-        with suppress(FileNotFoundError):
-            listed = json.loads(self._file.read_bytes()).items()
-            return {path: Pulled(*(each and Version(*each) for each in pair)) for path, pair in listed}
-        return {}
+        try:
+            note = json.loads(self._file.read_bytes())
+        except FileNotFoundError:
+            return {}
+        if note["format"] > FORMAT:
+            raise MoorageError(f"{self._file} was written by a newer Moorage; upgrade this one")
+        listed = note["files"].items()
+        return {path: Pulled(*(each and Version(*each) for each in pair)) for path, pair in listed}
 
     def remember(self, pulled: Mapping[str, Pulled]) -> None:
-        write_whole(self._file, json.dumps(pulled).encode())
+        write_whole(self._file, json.dumps({"format": FORMAT, "files": pulled}).encode())
 
     def prune(self) -> None:
         kept = {self._file.name, *(each.content for pair in self.earlier().values() for each in pair if each)}
