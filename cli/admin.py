@@ -201,7 +201,7 @@ def gc(older_than: float | None, as_json: bool) -> None:
     if as_json:
         screen.json([report])
     else:
-        freed = f"{format_size(report['bytes'])} in {plural(report['blobs'], 'file')}"
+        freed = f"{format_size(report['freed_bytes'])} in {plural(report['blobs'], 'file')}"
         screen.say(f"Forgot {plural(report['batches'], 'batch')}, and freed {freed}.")
 
 

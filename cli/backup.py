@@ -35,7 +35,7 @@ def backup(file: Path, as_json: bool) -> None:
     size = archive.save(api.stream("/backup"), file)
     api.post("/backup", {"file": str(file)})
     if as_json:
-        screen.json([{"file": str(file), "bytes": size}])
+        screen.json([{"file": str(file), "size": size}])
     else:
         screen.note(f"saved and checked {file} ({format_size(size)})")
 

@@ -26,7 +26,7 @@ def join_code(expires: float, as_json: bool) -> None:
     """
     api = connect()
     api.starts_private = False
-    reply = api.post("/join-codes", {"seconds": expires})
+    reply = api.post("/join-codes", {"lifetime_seconds": expires})
     if as_json:
         screen.json([reply])
         return
@@ -91,8 +91,8 @@ def nodes(context: click.Context, as_json: bool) -> None:
         screen.note("the fleet has no node; `moorage join-code` lets one join")
 
 
-def _order(name: str, mode: str | None, state: str) -> None:
-    connect().post(f"/nodes/{parse_name(name)}/{'order' if mode else 'revoke'}", {"mode": mode})
+def _order(name: str, verb: str, state: str, **query: int) -> None:
+    connect().post(f"/nodes/{parse_name(name)}/{verb}", **query)
     if wants_json():
         screen.json([{"name": name, "state": state}])
 
@@ -107,7 +107,7 @@ def drain(name: str, now: bool, as_json: bool) -> None:
     \b
       moorage nodes drain laptop
     """
-    _order(name, "evict" if now else "hold", "draining")
+    _order(name, "drain", "draining", now=int(now))
 
 
 @nodes.command()
@@ -119,7 +119,7 @@ def pause(name: str, as_json: bool) -> None:
     \b
       moorage nodes pause laptop
     """
-    _order(name, "freeze", "paused")
+    _order(name, "pause", "paused")
 
 
 @nodes.command()
@@ -131,7 +131,7 @@ def resume(name: str, as_json: bool) -> None:
     \b
       moorage nodes resume laptop
     """
-    _order(name, "run", "online")
+    _order(name, "resume", "online")
 
 
 @nodes.command()
@@ -143,7 +143,7 @@ def revoke(name: str, as_json: bool) -> None:
     \b
       moorage nodes revoke laptop
     """
-    _order(name, None, "revoked")
+    _order(name, "revoke", "revoked")
 
 
 def _draw(view: dict[str, Any], rate: float | None, height: int) -> None:

@@ -85,7 +85,7 @@ def list_recordings(session: str, as_json: bool) -> None:
             f"turn {each['prompt']}" if each["prompt"] else "control",
             ago(each["started"]),
             format_duration(each["seconds"]),
-            format_size(each["bytes"]),
+            format_size(each["size"]),
         )
         for each in found["recordings"]
     )

@@ -111,9 +111,9 @@ def await_turn(api: Api, session: str, prompt: int, after: int, *, as_json: bool
 
 
 @click.command("list")
-@click.option("--all", "everyones", is_flag=True, help="For admins: every user's.")
+@click.option("--all", "all_users", is_flag=True, help="For admins: every user's.")
 @json_flag
-def list_(everyones: bool, as_json: bool) -> None:
+def list_(all_users: bool, as_json: bool) -> None:
     """List your sessions, and those shared with you.
 
     \b
@@ -121,7 +121,7 @@ def list_(everyones: bool, as_json: bool) -> None:
     """
     api, listed, before = connect(), [], 0
     while before is not None:
-        page = api.get("/sessions", everyones=int(everyones), before=before, limit=1000)
+        page = api.get("/sessions", all_users=int(all_users), before=before, limit=1000)
         listed += page["sessions"]
         before = page["next"]
     if as_json:

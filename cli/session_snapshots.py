@@ -88,7 +88,7 @@ def list_snapshots(session: str, as_json: bool) -> None:
         (
             each["name"],
             ago(each["taken"]),
-            format_size(each["bytes"]),
+            format_size(each["size"]),
             format_size(each["unpacked_bytes"]),
             f"{each['prompts']}{', mid-turn' * each['mid_turn']}",
         )
@@ -112,9 +112,7 @@ def save_snapshot(session: str, name: str, file: Path) -> None:
     if not file.parent.is_dir():
         raise MoorageError(f"there is no folder {file.parent}")
     api = connect()
-    sizes = {
-        each["name"]: each["bytes"] for each in api.get(session_path(session, "/snapshots"))["snapshots"]
-    }
+    sizes = {each["name"]: each["size"] for each in api.get(session_path(session, "/snapshots"))["snapshots"]}
     try:
         descriptor, draft = tempfile.mkstemp(prefix=".moorage-", dir=file.parent)
     except OSError as error:

@@ -107,7 +107,7 @@ def pull(session: str, **flags: Any) -> int:
     for note in done.notes:
         screen.note(note)
     if flags["as_json"]:
-        screen.json([{"id": shown["id"], "dir": folder, **done._asdict()}])
+        screen.json([{"id": shown["id"], "to": folder, **done._asdict()}])
     else:
         for path, deed in done.files.items():
             screen.say(f"{deed:<9}{one_line(path, 10_000)}")
@@ -140,7 +140,7 @@ def _pull_branch(api: Api, shown: dict[str, Any], folder: str, flags: dict[str, 
     if head.uncommitted:
         screen.note(f"in the session, {head.uncommitted}; --commit MESSAGE brings that too")
     if flags["as_json"]:
-        screen.json([{"id": shown["id"], "dir": folder, "branch": name, "commit": head.commit}])
+        screen.json([{"id": shown["id"], "to": folder, "branch": name, "commit": head.commit}])
     else:
         screen.say(f"{name} is at {head.commit[:12]} in {folder}")
     return 0

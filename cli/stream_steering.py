@@ -102,7 +102,7 @@ def pull(target: str | None, branch: str | None, to: str | None, as_json: bool) 
     history = api.get(path_of(*(("tasks", task["id"]) if task else ("streams", stream["name"])), "/history"))
     streams.pull(api, folder := paths.realpath(folder), branch, history)
     if as_json:
-        return screen.json([{"dir": folder, "branch": branch, "commit": history["commit"]}])
+        return screen.json([{"to": folder, "branch": branch, "commit": history["commit"]}])
     screen.say(f"{branch} is at {history['commit'][:12]} in {folder}")
     if not task and Git(folder).attempt("merge-base", "--is-ancestor", history["commit"], "HEAD") is None:
         screen.note(f"take it into your own branch with `git merge {branch}`")

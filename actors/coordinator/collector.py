@@ -51,7 +51,7 @@ class Collector:
         async with self.pause:
             now = time.time()
             age = self._retention_seconds if older_than_seconds is None else older_than_seconds
-            report = {"batches": 0, "jobs": 0, "blobs": 0, "bytes": 0}
+            report = {"batches": 0, "jobs": 0, "blobs": 0, "freed_bytes": 0}
             released: dict[str, float] = {}
             forget = partial(
                 retention.forget,
@@ -65,7 +65,7 @@ class Collector:
                 for batch in gone:
                     report["batches"] += 1
                     report["jobs"] += batch["total"]
-                    report["bytes"] += self._spools.remove(batch["id"])
+                    report["freed_bytes"] += self._spools.remove(batch["id"])
             while await self._record.write(retention.purge):
                 pass
             released |= dict.fromkeys(await self._record.write(snapshots.expire), math.inf)
@@ -74,7 +74,8 @@ class Collector:
             trimmed = await self._trim(user, now)
             while await self._record.write(retention.shrink):
                 pass
-            return report | {"blobs": blobs, "bytes": report["bytes"] + size, "ledger_entries": trimmed}
+            report["freed_bytes"] += size
+            return report | {"blobs": blobs, "ledger_entries": trimmed}
 
     def _named(self, db: Db, where: str = "", *values: int) -> set[str]:
         named = set()

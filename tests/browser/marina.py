@@ -136,7 +136,7 @@ class Marina(Harbour):
     def clear(self):
         while self._relays:
             self._relays.pop().close()
-        for session in self.entrance.owner.api("/sessions?everyones=1")["sessions"]:
+        for session in self.entrance.owner.api("/sessions?all_users=1")["sessions"]:
             self.entrance.owner.api(f"/sessions/{session['id']}/remove", {})
 
     def close(self):

@@ -44,7 +44,7 @@ def test_gc_frees_only_what_old_batches_alone_held(alone, sleeper):
     old = alone.json("run", "--shell", "cat shared shared > made")["batch"]
     assert alone.json("gc")["batches"] == 0
     freed = alone.json("gc", "--older-than", 0)
-    assert (freed["batches"], freed["bytes"]) == (1, 200_000)
+    assert (freed["batches"], freed["freed_bytes"]) == (1, 200_000)
     assert "no batch" in alone("pull", old, code=1).stderr
     eventually(sleeper.processes)[0].terminate()
     alone("wait", waiting, code=1)

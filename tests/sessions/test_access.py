@@ -39,7 +39,7 @@ def test_others_see_nothing_until_it_is_shared_and_then_only_read(entrance):
     path = new(ada, "a")
     assert new(ada, "a") == path and len(ada.api("/sessions")["sessions"]) == 1
     assert ada.api(path)["charter"]["spec"]["tool_env"] == {}
-    assert grace.api("/sessions?everyones=1")["sessions"] == []
+    assert grace.api("/sessions?all_users=1")["sessions"] == []
     for rest in READING:
         grace.api(path + rest, status=404)
     ada.api(f"{path}/amend", {"share": [name]})
@@ -70,7 +70,7 @@ def test_a_shared_session_can_be_pulled_but_does_not_choose_the_folder(entrance,
 def test_an_admin_can_end_it_but_not_look_inside(entrance):
     (name, ada), admin = user(entrance), entrance.owner
     path = new(ada, "b")
-    (listed,) = [each for each in admin.api("/sessions?everyones=1")["sessions"] if each["user"] == name]
+    (listed,) = [each for each in admin.api("/sessions?all_users=1")["sessions"] if each["user"] == name]
     assert listed["title"] == ""
     for rest, body in (DRIVING | dict.fromkeys(READING)).items():
         admin.api(path + rest, body, 403)

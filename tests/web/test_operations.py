@@ -198,10 +198,12 @@ def test_every_operation_answers_as_described(api, fleet):
     api("retry", done, body={"round": 1})
     api("start_ledger_verification")
     assert eventually(lambda: api("ledger_verification")["verdict"])["ok"]
-    code = api("make_join_code", body={"seconds": 60})
+    code = api("make_join_code", body={"lifetime_seconds": 60})
     assert api("show_join_code", code["id"])["node"] is None
     node = fleet.join("elm")
-    api("order_node", "elm", body={"mode": "hold"})
+    for name, state in ("drain_node", "draining"), ("pause_node", "paused"), ("resume_node", "online"):
+        api(name, "elm")
+        fleet.wait_for("elm", state)
     api("revoke_node", "elm")
     node.process.wait(30)
     with Yard(fleet).node() as scripted:

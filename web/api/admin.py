@@ -129,7 +129,7 @@ class Collected(TypedDict):
     batches: int
     jobs: int
     blobs: int
-    bytes: int
+    freed_bytes: int
     ledger_entries: int
 
 

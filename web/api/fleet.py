@@ -86,17 +86,28 @@ async def show_node(name: str) -> NodeDetail:
     return await coordinator.record.read(view)
 
 
-@frozen
-class Order:
-    mode: Mode
-
-
-@operation("POST", "/nodes/<name>/order", "operator", stable=True)
-async def order_node(name: str, body: Order) -> Nothing:
-    """Drain (`hold`, or `evict` to hand its jobs back), pause (`freeze`) or resume (`run`) a node."""
+async def order_node(name: str, mode: Mode) -> Nothing:
     by = caller().user
-    await current().coordinator.scheduler.call(lambda desk: desk.order(by, name, body.mode))
+    await current().coordinator.scheduler.call(lambda desk: desk.order(by, name, mode))
     return {}
+
+
+@operation("POST", "/nodes/<name>/drain", "operator", stable=True)
+async def drain_node(name: str, *, now: bool = False) -> Nothing:
+    """Give a node no more work. Its jobs finish, or with `now`, run again elsewhere."""
+    return await order_node(name, "evict" if now else "hold")
+
+
+@operation("POST", "/nodes/<name>/pause", "operator", stable=True)
+async def pause_node(name: str) -> Nothing:
+    """Give a node no more work, and freeze its jobs."""
+    return await order_node(name, "freeze")
+
+
+@operation("POST", "/nodes/<name>/resume", "operator", stable=True)
+async def resume_node(name: str) -> Nothing:
+    """Put a drained, paused or benched node back to work."""
+    return await order_node(name, "run")
 
 
 @operation("POST", "/nodes/<name>/revoke", "admin", stable=True)
@@ -109,7 +120,7 @@ async def revoke_node(name: str) -> Nothing:
 
 @frozen
 class Invitation:
-    seconds: float
+    lifetime_seconds: float
 
 
 class NewCode(TypedDict):
@@ -131,13 +142,14 @@ async def make_join_code(body: Invitation) -> NewCode:
     coordinator, by = current().coordinator, caller().user
     if coordinator.exposure.private:
         raise MoorageError("a private coordinator takes no other nodes; start `moorage coordinator` first")
-    secret = await coordinator.record.write(lambda db: members.new_code(db, time.time(), by, body.seconds))
+    seconds = body.lifetime_seconds
+    secret = await coordinator.record.write(lambda db: members.new_code(db, time.time(), by, seconds))
     addresses = coordinator.announcer.whereabouts.addresses
     return {
         "id": sha256(secret.encode()).hexdigest(),
         "code": JoinCode(addresses, coordinator.fingerprint, secret).encode(),
         "addresses": list(addresses),
-        "expires": time.time() + body.seconds,
+        "expires": time.time() + seconds,
     }
 
 

@@ -11,6 +11,22 @@ from moorage.web.api.operations import LARGEST, OPERATIONS, PREFIX, Operation, P
 
 _JSON = "application/json"
 
+_UNPROMISED = {
+    "Spec": ("handed", "stdin", "tool_env", "session", "login", "image", "build"),
+    "Needs": ("guest", "module", "sh", "seconds", "lasting"),
+    "Setup": ("agent",),
+    "ModuleUse": ("part",),
+    "Retry": ("tool_env",),
+    "JobRow": ("began", "given", "files", "tree", "stdout", "stderr"),
+    "JobDetail": ("began", "given", "files", "tree", "stdout", "stderr"),
+    "Workspace": ("folder",),
+    "Definition": ("tool_env",),
+    "Application": ("sources",),
+    "NewTasks": ("source",),
+}
+"""Fields of stable operations that the coordinator sets for itself, that only Moorage's own client can fill
+in, or that show how something is stored and have an operation of their own."""
+
 
 class Error(TypedDict):
     error: str
@@ -56,6 +72,9 @@ def description() -> dict[str, Any]:
     used = (kind for each in OPERATIONS.values() for kind in (each.body, each.result))
     kinds = [Error, *(kind for kind in used if kind not in (None, bytes, Stream))]
     roots, components = msgspec.json.schema_components(kinds, ref_template="#/components/schemas/{name}")
+    for name, fields in _UNPROMISED.items():
+        for field in fields:
+            components[name]["properties"][field]["x-stable"] = False
     schemas = dict(zip(kinds, roots, strict=True))
     paths: dict[str, dict[str, Any]] = {}
     for each in OPERATIONS.values():
@@ -66,7 +85,8 @@ def description() -> dict[str, Any]:
         "info": {
             "title": "Moorage",
             "version": __version__,
-            "description": "Only operations marked `x-stable` are promised. Ignore unknown fields.",
+            "description": "An operation is promised if its `x-stable` is true, less the fields in which "
+            "that is false. The names of schemas are not. Ignore unknown fields.",
         },
         "servers": [{"url": PREFIX}],
         "paths": dict(sorted(paths.items())),

@@ -123,12 +123,12 @@ class SessionPage(TypedDict):
 
 @operation("GET", "/sessions", "viewer", stable=True)
 async def list_sessions(
-    *, everyones: bool = False, before: int = 0, limit: Annotated[int, Within(1, 1000)] = 100
+    *, all_users: bool = False, before: int = 0, limit: Annotated[int, Within(1, 1000)] = 100
 ) -> SessionPage:
     """List one's own sessions and those shared with one, newest first. An admin may ask for everyone's."""
     who = caller()
     listed, following = await current().coordinator.record.read(
-        lambda db: sessions.listing(db, who, before, limit, everyones=everyones)
+        lambda db: sessions.listing(db, who, before, limit, all_users=all_users)
     )
     return {"sessions": listed, "next": following}
 

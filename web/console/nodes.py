@@ -94,7 +94,7 @@ async def order(name: str) -> Response:
     if (wanted := "evict" if form.get("evict") else form.get("order", "")) not in _ORDERS:
         raise UsageError("a node can be told to drain, pause or resume")
     mode, outcome = _ORDERS[wanted]
-    await fleet.order_node(name, fleet.Order(mode))
+    await fleet.order_node(name, mode)
     return see_other(f"/nodes/{name}", f"the node {name} {outcome}")
 
 

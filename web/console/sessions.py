@@ -51,7 +51,7 @@ async def _details(target: str, typed: Mapping[str, str], errors: Mapping[str, s
 async def _back(session: str, notice: str = "", tone: str = "good") -> Response:
     """To the pane that the form was on, or to the list."""
     pane = (await request.form).get("pane", "chat")
-    place = "/sessions?everyones=1" if pane == "list" else address_of(session, pane)
+    place = "/sessions?all_users=1" if pane == "list" else address_of(session, pane)
     return see_other(place, notice, tone)
 
 
@@ -108,5 +108,5 @@ async def remove(target: str) -> Response:
     if node := done["pending_on"]:
         said += f"; the node {node} will remove its workspace when it is next in touch"
     return see_other(
-        "/sessions?everyones=1" if (await request.form).get("pane") == "list" else "/sessions", said
+        "/sessions?all_users=1" if (await request.form).get("pane") == "list" else "/sessions", said
     )

@@ -160,7 +160,7 @@ def put(db: Db, time: float, by: str, admin: bool, image: Image) -> Entry:
 
 def enter(db: Db, time: float, by: str, image: Image, batch: str | None) -> None:
     """The caller has checked the image, and that its name is free."""
-    particulars = {"seat": seat_of(image.kind, image.name), "files": image.files, "bytes": image.size}
+    particulars = {"seat": seat_of(image.kind, image.name), "files": image.files, "size": image.size}
     particulars |= {"replaced": exists(db, image.kind, image.name)} | ({"batch": batch} if batch else {})
     # A user may have been removed while their build ran.
     owner = by if db.execute("SELECT 1 FROM users WHERE name = ?", (by,)).fetchone() else OWNER

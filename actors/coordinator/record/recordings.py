@@ -28,7 +28,7 @@ class Recording(TypedDict):
     frames: int
     seconds: float
     """That it plays for."""
-    bytes: int
+    size: int
     """Of its frames."""
 
 
@@ -82,7 +82,7 @@ def listing(db: Db, row: Row) -> list[Recording]:
             "height": each["height"],
             "frames": each["frames"],
             "seconds": each["milliseconds"] / 1000,
-            "bytes": each["bytes"],
+            "size": each["bytes"],
         }
         for each in db.execute(query, (row["number"],))
     ]

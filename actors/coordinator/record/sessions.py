@@ -175,12 +175,12 @@ def summary(db: Db, row: Row) -> Summary:
 
 
 def listing(
-    db: Db, who: Caller, before: int, limit: int, *, everyones: bool
+    db: Db, who: Caller, before: int, limit: int, *, all_users: bool
 ) -> tuple[list[Summary], int | None]:
     """Newest first, and where to go on."""
     query = f"""SELECT *, {_SHARED} AS shared FROM sessions
         WHERE (number < :before OR NOT :before) AND {_VISIBLE} ORDER BY number DESC LIMIT :limit"""
-    values = {"user": who.user, "admin": everyones and who.may("admin"), "before": before, "limit": limit}
+    values = {"user": who.user, "admin": all_users and who.may("admin"), "before": before, "limit": limit}
     rows, shown = db.execute(query, values).fetchall(), []
     for row in rows:
         shown.append(each := summary(db, row))

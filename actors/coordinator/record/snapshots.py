@@ -36,7 +36,7 @@ class Snapshot(TypedDict):
 
     name: str
     taken: float
-    bytes: int
+    size: int
     unpacked_bytes: int
     prompts: int
     """How many the session had had."""
@@ -59,7 +59,7 @@ def shown(row: Row) -> Snapshot:
     return Snapshot(
         name=row["name"],
         taken=row["taken"],
-        bytes=row["size"],
+        size=row["size"],
         unpacked_bytes=row["unpacked"],
         prompts=mark.prompts,
         mid_turn=bool(mark.unfinished),
@@ -106,7 +106,7 @@ def add(
     """`kept` names the secrets that it was allowed to hold."""
     row = _insert(db, time, session["number"], name := free_name(db, session, name), key, taken)
     sessions.hold(db, session, [taken.digest])
-    particulars = {"session": session["id"], "snapshot": name, "bytes": taken.size, "secrets": kept}
+    particulars = {"session": session["id"], "snapshot": name, "size": taken.size, "secrets": kept}
     ledger.note(db, time, "snapshot.taken", by, **particulars)
     return row
 

@@ -160,7 +160,9 @@ RIGHTS = {
         /api/v1/modules/<name>/remove POST
         /api/v1/modules/<name>/versions/<version>/promote POST
         /api/v1/modules/<name>/versions/<version>/rollback POST
-        /api/v1/nodes/<name>/order POST
+        /api/v1/nodes/<name>/drain POST
+        /api/v1/nodes/<name>/pause POST
+        /api/v1/nodes/<name>/resume POST
         /api/v1/pools/<name>/pause POST
         /api/v1/pools/<name>/resume POST
         /api/v1/secrets GET
