@@ -80,6 +80,8 @@ async def create_session(body: NewSession) -> Created:
     coordinator, by, charter = current().coordinator, caller().user, body.charter
     session = body.key[:ID_DIGITS]
     check_key(body.key)
+    if charter.spec.login:
+        raise UsageError("a session cannot hold a git login; only `moorage session push` uses one")
     check_charter(charter)
     if body.prompt:
         check_prompt(body.prompt)
