@@ -237,7 +237,8 @@ def test_a_setup_is_not_run_again_for_a_variable_that_it_is_not_given(quay):
 
 def test_a_pass_ends_with_its_module_though_the_same_files_are_installed_again(quay):
     quay.install()
-    granted = Pass(1, modules.named(quay.db, "tally", "")["digest"], "owner", None, HOME_TOKEN, "", "")
+    owner = Caller("owner", "admin", HOME_TOKEN)
+    granted = Pass(1, modules.named(quay.db, "tally", "")["digest"], owner, "", "")
     assert frames._stands(granted, quay.db)
     quay.turn(lambda desk: releases.remove(desk, ADMIN, "tally"))
     quay.install(who=BOB)

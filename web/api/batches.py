@@ -351,7 +351,9 @@ async def cancel(target: str) -> Cancelled:
 async def renew_inputs(target: str, body: list[submissions.Inputs]) -> Nothing:
     """Replace unsuccessful jobs' own inputs, before a retry."""
     coordinator = current().coordinator
-    await _own(target)
+    total = (await _own(target)).batch["total"]
+    if not all(1 <= each.index <= total for each in body):
+        raise UsageError(f"the batch has jobs 1 to {total:,}, and no others")
     await trio.to_thread.run_sync(submissions.check_inputs, coordinator.blobs, body)
     await coordinator.record.write(lambda db: submissions.renew_inputs(db, resolve(db, target), body))
     return {}

@@ -37,7 +37,7 @@ def _whole(text: str) -> int:
     return int(text)
 
 
-def _names(text: str) -> list[str]:
+def names(text: str) -> list[str]:
     return text.replace(",", " ").split()
 
 
@@ -65,22 +65,22 @@ OPTIONS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "marker": ("-I", str),
     "outputs": ("-o", _lines),
     "env": ("-e", _variables),
-    "secrets": ("--secret", _names),
+    "secrets": ("--secret", names),
     "setup": ("--setup", str),
-    "setup_net": ("--setup-net", _names),
+    "setup_net": ("--setup-net", names),
     "cpus": ("--cpus", parse_cpus),
     "memory": ("--memory", str),
     "disk": ("--disk", str),
     "gpus": ("--gpus", _whole),
     "timeout": ("--timeout", str),
-    "allow_net": ("--allow-net", _names),
+    "allow_net": ("--allow-net", names),
     "allow_read": ("--allow-read", _paths),
     "allow_write": ("--allow-write", _paths),
     "no_exec_written": ("--no-exec-written", bool),
-    "on": ("--on", _names),
-    "needs": ("--needs", _names),
-    "require": ("--require", _names),
-    "after": ("--after", _names),
+    "on": ("--on", names),
+    "needs": ("--needs", names),
+    "require": ("--require", names),
+    "after": ("--after", names),
     "priority": ("--priority", _whole),
     "at_most_once": ("--at-most-once", bool),
     "retries": ("--retries", _whole),
@@ -265,10 +265,9 @@ def filled_from(batch: Mapping[str, Any], items: Sequence[Item | None], *, whole
         elif len(lines) == len(items):
             values |= {"source": "lines", "items": "\n".join(lines)}
         else:
-            values |= {
-                "source": "jsonl",
-                "items": "\n".join(json.dumps(i, ensure_ascii=False) for i in items),
-            }
+            rows = "\n".join(json.dumps(item, ensure_ascii=False) for item in items)
+            # A field cannot hold the surrogates of a name that is not UTF-8, but JSON can spell them.
+            values |= {"source": "jsonl", "items": rows.encode(errors="backslashreplace").decode()}
     return {name: str(value) for name, value in values.items() if value}
 
 

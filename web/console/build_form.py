@@ -13,7 +13,7 @@ from moorage.model.network import parse_grants
 from moorage.model.recipes import DEFAULT_REFERENCE
 from moorage.model.settings import parse_cpus
 from moorage.model.units import parse_size
-from moorage.web.console.session_form import words
+from moorage.web.console.batch_form import names
 
 
 class Start(NamedTuple):
@@ -84,8 +84,8 @@ def read(form: Mapping[str, str], templates: Sequence[str]) -> Request:
         name=name,
         templates=tuple(templates),
         script=form.get("script", "").replace("\r\n", "\n").strip(),
-        net=_parsed(form, "allow_net", lambda text: parse_grants(words(text))) or (),
-        on=tuple(words(form.get("on", ""))),
+        net=_parsed(form, "allow_net", lambda text: parse_grants(names(text))) or (),
+        on=tuple(names(form.get("on", ""))),
         emulate="emulate" in form,
         cpus=_parsed(form, "cpus", parse_cpus),
         memory_bytes=_parsed(form, "memory", parse_size) or 0,

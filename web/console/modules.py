@@ -63,12 +63,10 @@ async def framed(name: str) -> Response:
     def number(db: Db) -> int:
         return int(catalogue.find(db, name)["number"])
 
-    daemon, who, base = current(), caller(), ""
+    daemon, base = current(), ""
     if frames := _frames_origin():
         module = await daemon.coordinator.record.read(number)
-        granted = Pass(
-            module, version["hash"], str(who.user), who.signin, who.token, g.arrival.origin, frames
-        )
+        granted = Pass(module, version["hash"], caller(), g.arrival.origin, frames)
         base = f"{frames}/{daemon.passes.issue(granted, time.time())}/page/"
     source = base and base + quote(version["page"].rpartition("/")[2])
     g.frame_source = base  # In the policy, this also bounds where the page can send its own frame.

@@ -32,10 +32,6 @@ LIMITS: dict[str, tuple[str, Callable[[str], float]]] = {
 }
 
 
-def words(text: str) -> list[str]:
-    return text.replace(",", " ").split()
-
-
 def new_nonce() -> str:
     return secrets.token_hex(16)
 

@@ -9,8 +9,9 @@ from moorage.model.errors import FieldError, MoorageError
 from moorage.model.snapshots import SnapshotTerms
 from moorage.web.api import sessions, snapshots
 from moorage.web.api.operations import needs
+from moorage.web.console.batch_form import names
 from moorage.web.console.render import is_poll, see_other
-from moorage.web.console.session_form import key_of, new_nonce, words
+from moorage.web.console.session_form import key_of, new_nonce
 from moorage.web.console.session_page import address_of, show_pane
 
 routes = Blueprint("session_snapshots", __name__, url_prefix="/sessions/<target>")
@@ -35,7 +36,7 @@ async def _show(target: str, form: Mapping[str, str], error: MoorageError | None
 
 def _terms(form: Mapping[str, str]) -> SnapshotTerms:
     excluded = filter(None, map(str.strip, form.get("exclude", "").splitlines()))
-    return SnapshotTerms("live" in form, tuple(excluded), tuple(words(form.get("allow_secrets", ""))))
+    return SnapshotTerms("live" in form, tuple(excluded), tuple(names(form.get("allow_secrets", ""))))
 
 
 @routes.get("/snapshots")
@@ -71,7 +72,7 @@ async def remove(target: str, name: str) -> Response:
 async def fork(target: str) -> Response:
     form = (await request.form).to_dict()
     source, prompt = form.get("snapshot", ""), form.get("prompt", "").replace("\r\n", "\n").strip()
-    terms, on = SnapshotTerms() if source else _terms(form), tuple(words(form.get("on", ""))) or None
+    terms, on = SnapshotTerms() if source else _terms(form), tuple(names(form.get("on", ""))) or None
     asked = snapshots.NewFork(key_of(form), source, terms, on, prompt=prompt, title=form.get("title", ""))
     try:
         done = await snapshots.fork_session(target, asked, wait_ms=WAIT_MILLISECONDS)

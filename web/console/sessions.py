@@ -10,7 +10,7 @@ from moorage.model.network import ANY
 from moorage.model.presets import PRESETS
 from moorage.web.api import sessions
 from moorage.web.api.operations import needs, query_of
-from moorage.web.console import session_form
+from moorage.web.console import batch_form, session_form
 from moorage.web.console.render import page, see_other
 from moorage.web.console.session_page import address_of, show_pane
 
@@ -62,7 +62,7 @@ async def amend(target: str) -> Response:
     errors: dict[str, str] = {}
     changes: dict[str, Any] = session_form.read_allowance(form, errors)
     for name in "allow_net", "deny_net", "share", "unshare":
-        changes[name] = tuple(session_form.words(form.get(name, "")))
+        changes[name] = tuple(batch_form.names(form.get(name, "")))
     if not errors:
         try:
             await sessions.amend_session(session, sessions.Amendment(title=form.get("title"), **changes))

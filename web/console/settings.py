@@ -12,6 +12,7 @@ from moorage.model.units import parse_duration
 from moorage.web.api import accounts
 from moorage.web.api.operations import needs
 from moorage.web.api.requests import caller, current
+from moorage.web.console import batch_form
 from moorage.web.console.render import see_other
 from moorage.web.signin.forms import form_page
 
@@ -106,7 +107,7 @@ async def set_secret() -> Response:
 @routes.post("/secrets/<name>/share")
 @needs("operator")
 async def share_secret(name: str) -> Response:
-    readers = (await _field("users")).lower().replace(",", " ").split()
+    readers = batch_form.names((await _field("users")).lower())
     try:
         await accounts.share_secret(name, accounts.Readers(tuple(readers)))
     except MoorageError as error:

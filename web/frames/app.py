@@ -16,10 +16,10 @@ from quart import Blueprint, Response, abort, g, request
 from quart_trio import QuartTrio
 from werkzeug.exceptions import HTTPException
 
-from moorage.actors.coordinator.record import listings, module_views, modules, signins
+from moorage.actors.coordinator.record import listings, module_views, modules, signins, tokens
 from moorage.actors.coordinator.record.ids import ID_DIGITS, Target, resolve
 from moorage.actors.coordinator.record.schema import Db
-from moorage.model.access import HOME_TOKEN, Caller
+from moorage.model.access import Caller
 from moorage.model.errors import ForbiddenError, NotFoundError
 from moorage.model.files import decode_manifest
 from moorage.runtime.blobs import BlobStore
@@ -52,13 +52,8 @@ def _stands(granted: Pass, db: Db) -> bool:
     version = modules.by_digest(db, granted.version)
     if version is None or version["module"] != granted.module or version["state"] in ("waiting", "withdrawn"):
         return False
-    if granted.signin is not None:
-        return signins.stands(db, granted.signin)
-    query = """SELECT 1 FROM tokens JOIN users ON user = users.name
-        WHERE user = ? AND tokens.name = ? AND expires > ? AND NOT disabled"""
-    return granted.token == HOME_TOKEN or bool(
-        db.execute(query, (granted.user, granted.token, time.time())).fetchone()
-    )
+    who, now = granted.caller, time.time()
+    return signins.stands(db, now, who.signin) if who.signin else tokens.stands(db, now, who)
 
 
 async def _guard(daemon: Daemon) -> None:
@@ -70,7 +65,7 @@ async def _guard(daemon: Daemon) -> None:
     if request.headers.get("Sec-Fetch-Dest") == "document":  # By itself it could pose as the console.
         raise ForbiddenError("a module's page is shown only within the console")
     g.granted, g.base = granted, f"{granted.frames}/{key}/"
-    g.caller = Caller(granted.user, "viewer")
+    g.caller = Caller(granted.caller.user, "viewer")
 
 
 async def _add_headers(response: Response) -> Response:

@@ -4,6 +4,8 @@ cookies of its own and must be sent none that it could use."""
 import secrets
 from typing import NamedTuple
 
+from moorage.model.access import Caller
+
 PASS_SECONDS = 12 * 3600
 PASSES_PER_USER = 100
 
@@ -11,10 +13,8 @@ PASSES_PER_USER = 100
 class Pass(NamedTuple):
     module: int
     version: str
-    user: str
-    signin: str | None
-    token: str | None
-    """One of these two showed the console, and the pass ends with it."""
+    caller: Caller
+    """The pass ends with the sign-in or the token that they showed the console."""
     console: str
     frames: str
     """The two origins, as the browser knows them."""
@@ -27,7 +27,7 @@ class Passes:
 
     def issue(self, granted: Pass, now: float) -> str:
         self._issued = {key: each for key, each in self._issued.items() if each[1] > now}
-        own = [key for key, (each, _) in self._issued.items() if each.user == granted.user]
+        own = [key for key, (each, _) in self._issued.items() if each.caller.user == granted.caller.user]
         for key in own[: max(0, len(own) + 1 - PASSES_PER_USER)]:
             del self._issued[key]
         self._issued[key := secrets.token_urlsafe(24)] = granted, now + PASS_SECONDS

@@ -95,7 +95,8 @@ async def change_own(*changes: Change, end_others: bool = False) -> None:
     user, signin = own_account(), caller().signin or ""
 
     def apply(db: Db) -> None:
-        if not signins.stands(db, signin):  # It may have been ended while a password was being hashed.
+        # It may have been ended while a password was being hashed.
+        if not signins.stands(db, time.time(), signin):
             raise ForbiddenError("your sign-in has ended, so nothing was done")
         for change in changes:
             change(db, time.time())

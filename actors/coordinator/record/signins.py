@@ -100,8 +100,9 @@ def find(db: Db, time: float, secret: str, visitor: Visitor) -> SignIn | None:
     return None if row is None else SignIn(*row)
 
 
-def stands(db: Db, signin: str) -> bool:
-    return db.execute("SELECT 1 FROM signins WHERE id = ?", (signin,)).fetchone() is not None
+def stands(db: Db, time: float, signin: str) -> bool:
+    query = "SELECT 1 FROM signins WHERE id = ? AND expires > ? AND seen > ?"
+    return db.execute(query, (signin, time, time - IDLE_SECONDS)).fetchone() is not None
 
 
 def touch(db: Db, time: float, signin: str, address: str) -> None:

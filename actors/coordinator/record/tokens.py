@@ -56,6 +56,13 @@ def holder(db: Db, time: float, secret: str) -> Caller | None:
     return Caller(row["user"], lesser(row["role"], row["scope"]), row["name"], expires=row["expires"])
 
 
+def stands(db: Db, time: float, who: Caller) -> bool:
+    """Whether the token that they showed still holds. Its end tells it from a later one of the same name."""
+    query = """SELECT 1 FROM tokens JOIN users ON user = users.name
+        WHERE user = ? AND tokens.name = ? AND expires = ? AND expires > ? AND NOT disabled"""
+    return who.is_home or db.execute(query, (who.user, who.token, who.expires, time)).fetchone() is not None
+
+
 def remove(db: Db, time: float, by: str, user: str, name: str) -> None:
     query = "DELETE FROM tokens WHERE user = ? AND name = ?"
     if not db.execute(query, (parse_name(user), parse_name(name))).rowcount:

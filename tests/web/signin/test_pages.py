@@ -1,10 +1,13 @@
 """The console's pages, as far as they can be tested without a browser."""
 
+import html
 import re
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 import pytest
 
+from moorage.model.jobs import LOGIN_VARIABLE
+from tests.modules.folders import write_module
 from tests.visitors import Visitor
 
 ODD = "", "\0", "-1", "9" * 30, "9" * 5000, "%_\\'\"", "\udcff", "²", "a.b", "1e99"
@@ -45,6 +48,44 @@ def test_a_time_that_a_node_made_up_breaks_no_page(entrance, browser):
     (node,) = entrance.owner.api("/nodes")["nodes"]
     for address in f"/batches/{batch}", f"/jobs/{batch}.1", f"/nodes/{node['name']}":
         assert browser.get(address).status == 200, address
+
+
+def test_a_batch_over_a_name_that_is_not_utf_8_is_run_again_with_that_name(entrance, browser):
+    first = entrance.cli.json("map", "--shell", "printf %s {} | od -An -tx1", ":::", "a\udcff")
+    shown = browser.get(f"/submit?again={first['batch']}")
+    form = {"command": "printf %s {} | od -An -tx1", "shell": "1", "source": "jsonl"}
+    items = html.unescape(re.search(r'name="items"[^>]*>\n([^<]*)', shown.text)[1])
+    again = outcome(entrance, browser.post("/submit", **form, items=items))
+    assert again["stdout"] == first["stdout"] == " 61 ff\n"
+
+
+def test_a_modules_pass_ends_when_the_sign_in_or_the_token_that_got_it_does(entrance):
+    files = {"page/index.html": "<p>Shown"}
+    folder = write_module(entrance.cli.cwd, "shown", 'page = "page/index.html"', files=files)
+    entrance.cli("module", "install", folder, "--approve")
+
+    def pass_of(visitor):
+        source = urlsplit(re.search(r'<iframe[^>]* src="([^"]+)', visitor.get("/modules/shown/page").text)[1])
+        frames = Visitor(f"http://{source.netloc}")
+        assert frames.get(source.path).status == 200
+        return lambda: frames.get(source.path).status
+
+    for column, seconds in ("expires", 8 * 86400), ("seen", 86400):
+        name, link = entrance.invite("viewer")
+        (direct := Visitor(entrance.url)).accept(link)
+        status = pass_of(direct)
+        entrance.age(name, column, seconds)
+        assert status() == 403
+    status = pass_of(Visitor(entrance.url, entrance.token(name="framed")))
+    entrance.owner.api("/tokens/framed/remove", {})
+    entrance.token(name="framed")
+    assert status() == 403
+
+
+def test_a_session_cannot_ask_for_the_git_login_that_only_a_push_gets(entrance):
+    spec = {"command": ["session"], "login": "https://git.test/a", "secrets": [LOGIN_VARIABLE]}
+    asked = {"key": "b" * 32, "charter": {"agent": "none", "spec": spec}}
+    assert "git login" in entrance.owner.api("/sessions", asked, 400)["error"]
 
 
 def test_no_query_makes_a_page_fail(entrance, browser):
