@@ -5,12 +5,13 @@ import shlex
 import stat
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 import click
 
+from moorage.cli import hints
 from moorage.cli.defaults import defaults_flag, with_defaults
 from moorage.cli.flags import connect, display_flags, job_flags, options_of
 from moorage.cli.terminal import OWN_FAILURE, one_line, plural, screen
@@ -28,7 +29,6 @@ from moorage.web.client.plan import Plan
 
 STDIN_BYTES = 1 << 20
 
-_SYSTEM = ("/usr/", "/bin/", "/sbin/", "/lib", "/etc/", "/dev/", "/proc/", "/sys/", "/opt/")
 _SETTINGS = {"allow_interspersed_args": False}
 
 
@@ -77,6 +77,8 @@ def run(command: tuple[str, ...], **flags: Any) -> int:
     batches.bring_back(delivery, plan.origin, [row])
     if flags["as_json"]:
         screen.json([json_of(api, row)])
+    if screen.interactive and row["reason"] in ("exit", "cannot_execute") and row["exit_code"]:
+        _hint(plan, () if flags["shell"] else command)
     _remark_on(row, plan)
     delivery.conclude()
     return OWN_FAILURE if row["exit_code"] is None else int(row["exit_code"])
@@ -93,7 +95,9 @@ def run(command: tuple[str, ...], **flags: Any) -> int:
 @click.option(
     "--max-fails", type=click.IntRange(1), metavar="N", help="Cancel the rest once N jobs have failed."
 )
-@click.option("-j", "--max-running", type=click.IntRange(1), metavar="N", help="Run at most N jobs at once.")
+@click.option(
+    "-j", "--max-running", "--jobs", type=click.IntRange(1), metavar="N", help="Run at most N jobs at once."
+)
 @job_flags
 @defaults_flag
 @click.argument("words", nargs=-1, metavar="-- COMMAND... [::: ITEM...]")
@@ -146,7 +150,7 @@ def map_(words: tuple[str, ...], **flags: Any) -> int:
         batch = plan.submit(origin, progress=screen.uploading, named=named)
         succeeded = watch(api, Homecoming.fresh(batch, plan), flags, range(1, len(plan.jobs) + 1))
     if not succeeded:
-        _hint_at_absolute_paths(plan)
+        _hint(plan, () if flags["shell"] else command)
     return 0 if succeeded else 1
 
 
@@ -182,7 +186,7 @@ def _preview(plan: Plan, flags: dict[str, Any]) -> bool:
         screen.say(f"# sent: {one_line(path, 4096)} ({format_size(size)})")
     for path, reason in skipped.items():
         screen.say(f"# skipped: {one_line(path, 4096)} ({reason})")
-    _hint_at_absolute_paths(plan)
+    _hint(plan, ())
     return True
 
 
@@ -201,19 +205,15 @@ def _remark_on(row: Row, plan: Plan) -> None:
     elif row["state"] == "succeeded" and plan.origin["outputs"] and not kept:
         screen.note("the job wrote nothing that -o matches")
     elif screen.interactive and row["state"] != "succeeded":
-        _hint_at_absolute_paths(plan)
         screen.note(f"{how_it_ended(row)}; see `moorage why {row['batch']}`")
     if screen.interactive and kept and not plan.origin["outputs"]:
         count = plural(len(row["files"]), "file") if "files" in row else "many files"
         screen.note(f"it left {count}; `moorage pull {row['batch']}` fetches what it left")
 
 
-def _hint_at_absolute_paths(plan: Plan) -> None:
-    unsent = (
-        p for p in plan.absolute if p != plan.command[0] and not p.startswith(_SYSTEM) and os.path.isfile(p)
-    )
-    if path := next(unsent, None):
-        screen.note(f"absolute paths such as {path} are not sent; name the file by a relative path")
+def _hint(plan: Plan, typed: Sequence[str]) -> None:
+    for hint in *hints.about_paths(plan), *hints.about_the_shell(typed):
+        screen.note(hint)
 
 
 def _stdin_mode() -> int:

@@ -104,7 +104,7 @@ def watch(api: Api, homecoming: Homecoming, flags: dict[str, Any], order: Iterab
     tag = bool(flags.get("tag") or origin.get("tag"))
     progress, began = _Progress(), time.monotonic()
     states: Counter[str] = Counter()
-    barren, refused = [], set[str]()
+    barren, refused, unasked = [], set[str](), 0
     try:
         for page in batches.pages(api, target, homecoming.after):
             batches.bring_back(delivery, origin, page["results"])
@@ -113,6 +113,8 @@ def watch(api: Api, homecoming: Homecoming, flags: dict[str, Any], order: Iterab
                 screen.json(json_of(api, row) for row in rows)
             for row in rows:
                 states[row["state"]] += 1
+                kept = "files" in row or "tree" in row
+                unasked += kept and not origin.get("outputs")
                 for refusal in row["refusals"]:
                     if refusal not in refused and len(refused) < NAMED_FAILURES:
                         refused.add(refusal)
@@ -124,11 +126,7 @@ def watch(api: Api, homecoming: Homecoming, flags: dict[str, Any], order: Iterab
                     screen.note(f"job {row['id']}{item} {row['state']}: {how_it_ended(row)}")
                 elif row["state"] == "cancelled" and states["cancelled"] == 1:
                     screen.note(f"job {row['id']} did not finish: {how_it_ended(row)}")
-                elif (
-                    row["state"] == "succeeded"
-                    and origin.get("outputs")
-                    and not ("files" in row or "tree" in row)
-                ):
+                elif row["state"] == "succeeded" and origin.get("outputs") and not kept:
                     barren.append(row["id"])
             if not page["done"]:
                 progress.show(page["batch"])
@@ -136,6 +134,9 @@ def watch(api: Api, homecoming: Homecoming, flags: dict[str, Any], order: Iterab
         screen.clear()
     if barren:
         screen.note(f"{plural(len(barren), 'job')}, such as {barren[0]}, wrote nothing that -o matches")
+    if unasked and screen.interactive:
+        left = f"{plural(unasked, 'job')} left files, which stay with the batch"
+        screen.note(f"{left}; `moorage pull {target}` fetches them, as -o would have")
     succeeded = states["succeeded"] == states.total()
     summary = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
     if not succeeded:

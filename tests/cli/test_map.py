@@ -87,16 +87,46 @@ def test_dry_run_lists_commands_and_files_and_starts_nothing(alone):
     assert not (alone.home / "daemon.json").exists()
 
 
-def test_a_terminal_gets_a_bar_with_time_left_and_a_pipe_does_not(moorage):
-    words = "map", "--range", "1..8", "--shell", "sleep 0.3; : {}"
+def on_a_terminal(moorage, *words):
     near, far = pty.openpty()
     moorage.env["TERM"] = "xterm"
     with moorage.start(*words, stderr=far) as process:
         assert process.wait() == 0
     shown = os.read(near, 65536).decode()
     os.close(near), os.close(far)
-    assert "━" in shown and " left" in shown and "8 succeeded" in shown
+    return shown
+
+
+def test_a_terminal_gets_a_bar_with_time_left_and_a_pipe_does_not(moorage):
+    words = "map", "--range", "1..8", "--shell", "sleep 0.3; : {}"
+    shown = on_a_terminal(moorage, *words)
+    assert "━" in shown and " left" in shown and "8 succeeded" in shown and "pull" not in shown
     assert moorage(*words).stderr == ""
+
+
+def test_files_that_nobody_asked_for_are_pointed_out(moorage):
+    shown = on_a_terminal(moorage, "map", "--jobs", "1", "touch", ":::", "a", "b")
+    assert "2 jobs left files, which stay with the batch; `moorage pull " in shown
+    assert "pull" not in on_a_terminal(moorage, "map", "-o", "{}", "touch", ":::", "a")
+
+
+@pytest.mark.parametrize(
+    ("words", "hint"),
+    [
+        (["cat {} | wc"], "no shell is involved; add --shell"),
+        (["cat", "{}", ">", "b"], "no shell is involved, so '>' was an argument; add --shell"),
+        (["cat", "/etc/hostname", "{}"], None),
+        (["--shell", "cat {} > b"], None),
+    ],
+)
+def test_a_failure_that_a_shell_would_have_spared_says_so(moorage, words, hint):
+    said = moorage("map", *words, ":::", "missing", code=1).stderr
+    assert hint in said if hint else "--shell" not in said
+
+
+def test_a_failure_says_that_an_absolute_path_was_not_sent(moorage):
+    moorage.write("here", "")
+    assert "absolute paths such as" in moorage("map", "cat", ":::", moorage.cwd / "here", code=1).stderr
 
 
 def test_items_cannot_steer_the_terminal(moorage):
