@@ -350,7 +350,10 @@ def _whole_number(text: str) -> str:
 
 
 _SHELL_TOKEN = re.compile(r"\$\(\(|\$[({'\[$]|\(\(|<<<|<<-?|\bcase\b|.", re.DOTALL)
-_DOCUMENT_END = re.compile(r"""[ \t]*((?:'[^'\0]*'|"[^"\0]*"|\\[^\0]|[^\s;&|<>()'"\\\0])+)(?![^\s;&|<>()])""")
+# Shells differ on where a delimiter ends that holds `$` or a backtick, so such a one does not match.
+_DOCUMENT_END = re.compile(
+    r"""[ \t]*((?:'[^'\0]*'|"[^"\\$`\0]*"|\\[^\0\n]|[^\s;&|<>()'"\\$`\0])+)(?![^\s;&|<>()])"""
+)
 _OPENED_BY = {
     "'": _Place.SINGLE,
     '"': _Place.DOUBLE,
@@ -387,7 +390,7 @@ def _scan(script: str) -> Iterator[_Place]:
     """Follows the quoting, and stops early wherever it cannot be sure how a shell would read on."""
     stack = [_Place.BARE]
     documents: list[str] = []
-    position, word_starts = 0, True
+    position, word_starts, document_depth = 0, True, 0
     while match := _SHELL_TOKEN.match(script, position):
         token, place, position = match[0], stack[-1], match.end()
         starts_word, word_starts = word_starts, place is _Place.BARE and token in " \t\n;&|<>("
@@ -441,11 +444,15 @@ def _scan(script: str) -> Iterator[_Place]:
             position = end
         elif token in ("<<", "<<-"):
             ending = _DOCUMENT_END.match(script, position)
-            if not ending:
+            if not ending or (documents and len(stack) != document_depth):
                 return
+            document_depth = len(stack)
             documents.append(("\t*" if token == "<<-" else "") + re.escape(shlex.split(ending[1])[0]))
             position = ending.end()
         elif token == "\n":
+            if documents and len(stack) != document_depth:
+                # A line's end inside `$(...)` does not start a document that was opened outside it.
+                return
             for last_line in documents:
                 found = re.compile(rf"(?<!\\\n)^{last_line}$", re.MULTILINE).search(script, position)
                 end = found.end() if found else len(script)

@@ -46,7 +46,10 @@ def parse_count(text: str) -> int:
     """K is a thousand here, and M a million."""
     if not (match := re.fullmatch(rf"{_NUMBER}\s*([km]?)", text.strip().lower().replace("_", ""))):
         raise UsageError(f"{text!r} is not a count. Write it like 50000, 500K or 1.5M.")
-    return _scale(match[1], {"": 1, "k": 10**3, "m": 10**6}[match[2]])
+    count = _scale(match[1], {"": 1, "k": 10**3, "m": 10**6}[match[2]])
+    if count > MAX_COUNT:
+        raise UsageError(f"The count {text!r} is too large. Write it like 50000, 500K or 1.5M.")
+    return count
 
 
 def parse_duration(text: str) -> float:
