@@ -19,6 +19,19 @@ def pytest_configure():
             signal.signal(number, usual)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """A skipped test says what it lacks. pytest-trio drops the reason of one that is skipped as it runs."""
+    try:
+        return (yield)
+    except pytest.skip.Exception as skipped:
+        first = skipped if skipped.msg else skipped.__context__
+        while isinstance(first, BaseExceptionGroup):
+            (first,) = first.exceptions
+        assert getattr(first, "msg", ""), "a test that is skipped must say what it lacks"
+        raise first from None
+
+
 @pytest.fixture(scope="session")
 def shared_home(tmp_path_factory):
     """One private coordinator for all the tests that leave it as they found it. Its path is awkward."""

@@ -67,7 +67,7 @@ def cli(tmp_path_factory, mirror):
 def old_node():
     need("/usr/bin/node", "/usr/bin/npm")
     if subprocess.check_output(["/usr/bin/node", "--version"], text=True) >= "v22":
-        pytest.skip("this machine's own Node.js would do")
+        pytest.skip("needs a /usr/bin/node older than 22")
 
 
 def listed(cli, *words):

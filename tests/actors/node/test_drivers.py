@@ -19,7 +19,7 @@ async def test_a_driver_that_fails_in_an_unforeseen_way_is_an_obstacle(tmp_path,
     sent = []
     async with open_backend(tmp_path / "seats") as backend, open_supervisor() as supervisor:
         if backend.intended.tier != "namespaces":
-            pytest.skip("no engine is looked for without user namespaces")
+            pytest.skip("needs user namespaces, without which no engine is looked for")
         monkeypatch.setenv("PATH", str(tmp_path))
         monkeypatch.delenv("DOCKER_HOST", raising=False)
         guests = {"container": Hosting(), "vm": Hosting("none")}

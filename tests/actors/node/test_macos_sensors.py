@@ -71,7 +71,7 @@ def test_the_hottest_real_thermometer_counts(monkeypatch, readings, celsius):
     assert Sensors(OwnerRules(max_temperature=85)).signs().celsius == celsius
 
 
-@pytest.mark.skipif(sys.platform == "darwin", reason="a Mac may have them")
+@pytest.mark.skipif(sys.platform == "darwin", reason="needs a machine that lacks a Mac's thermometers")
 def test_thermometers_that_cannot_be_asked_are_warned_of(caplog):
     assert Sensors(OwnerRules(max_temperature=85)).signs().celsius is None
     assert "owner.max_temperature has no effect" in caplog.text

@@ -23,7 +23,7 @@ from tests.guests.vm.shells import open_shell
 from tests.registries import require
 
 ARCH = platform.machine()
-on_x86 = pytest.mark.skipif(ARCH != "x86_64", reason="its code is x86's")
+on_x86 = pytest.mark.skipif(ARCH != "x86_64", reason="needs an x86-64 processor")
 
 
 @pytest.fixture(autouse=True)
@@ -78,7 +78,7 @@ async def unconfined(command):
 @pytest.mark.skipif(not os.access("/dev/kvm", os.R_OK | os.W_OK), reason="there is no /dev/kvm to try")
 async def test_a_kvm_that_opens_counts_only_if_the_processor_can_virtualise(tmp_path):
     if re.search(r"\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text()):
-        pytest.skip("this processor can")
+        pytest.skip("needs a processor that cannot virtualise")
     (tmp_path / "firmware").write_bytes(trial.FIRMWARE[ARCH])
     why = await trial.try_boot(SimpleNamespace(spawn=unconfined), ARCH, "kvm", str(tmp_path / "firmware"))
     assert why != ""

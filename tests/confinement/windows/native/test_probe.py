@@ -9,7 +9,7 @@ from moorage.confinement.windows.backend import open_windows_backend
 from moorage.confinement.windows.jobs import JobObject
 from tests.confinement.windows.native import stand_in
 
-pytestmark = pytest.mark.skipif(not stand_in.IS_WINE, reason="it is about Wine")
+pytestmark = pytest.mark.skipif(not stand_in.IS_WINE, reason="needs Wine")
 
 
 async def test_wine_as_it_is_confines_nothing_and_each_control_says_what_was_seen(tmp_path):
