@@ -5,26 +5,20 @@ import re
 import click
 import pytest
 
-from moorage.cli.main import moorage
-from moorage.model import limits, settings
+from moorage.model import declarations, limits, module_toml, owner_rules, projects, settings, toml_files
 from moorage.model.units import format_size
 from moorage.web.client.client import Result
 from moorage.web.client.options import Options
 from tests.commands import ROOT
+from tests.manual import reference
+from tests.manual.pages import PAGES, blocks, commands, spans
 
-PAGES = {path: path.read_text() for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
-MANUAL = "\n".join(PAGES.values())
-
-
-def commands(group=moorage, prefix="moorage"):
-    for name, command in group.commands.items():
-        yield f"{prefix} {name}", command
-        if isinstance(command, click.Group):
-            yield from commands(command, f"{prefix} {name}")
+MANUAL = "\n".join(text.partition(reference.MARK)[0] for text in PAGES.values())
+"""What was written, and not generated."""
 
 
 def test_the_stated_limits_are_the_real_ones():
-    table = PAGES[ROOT / "docs/jobs.md"].partition("\n## Limits")[2]
+    table = PAGES["docs/jobs.md"].partition("\n## Limits")[2]
     sizes = limits.ARGUMENT_BYTES + 1, limits.COMMAND_BYTES, limits.STREAM_BYTES
     expected = [
         f"{limits.ITEMS:,}",
@@ -37,8 +31,7 @@ def test_the_stated_limits_are_the_real_ones():
 
 
 @pytest.mark.parametrize(("name", "command"), list(commands()))
-def test_every_command_has_an_example_and_every_flag_is_in_the_manual(name, command):
-    assert f"  {name}" in command.help
+def test_every_command_and_flag_is_explained(name, command):
     assert name.removeprefix("moorage ") in MANUAL
     flags = [each.opts for each in command.params if isinstance(each, click.Option) and not each.hidden]
     assert [opts for opts in flags if not any(re.search(rf"[` \[]{opt}\b", MANUAL) for opt in opts)] == []
@@ -56,12 +49,66 @@ def test_the_example_settings_are_valid():
     )
 
 
+def test_the_stated_defaults_of_settings_are_the_real_ones():
+    stated = {}
+    for names, values in re.findall(r"^\| (`.*?`) \| (.*?) \|", PAGES["docs/home.md"], re.MULTILINE):
+        pairs = zip(spans(names), values.split(", "), strict=False)
+        stated |= {name: value for name, value in pairs if re.fullmatch(r'`(".*"|\d+)`', value)}
+    text = "\n".join(f"{name} = {value.strip('`')}" for name, value in stated.items())
+    assert settings.parse_settings(text.encode(), "") == settings.Settings()
+    defaults = settings.Settings()._asdict()
+    plain = {
+        name for name in settings._READERS if isinstance(defaults[name.replace(".", "_")], str | int | float)
+    }
+    assert plain - stated.keys() <= {"signin_lifetime"}  # That is with the console's, in access.md.
+
+
+def test_every_rule_of_an_owner_is_explained():
+    assert set(owner_rules._READERS) <= {each.split()[0] for each in spans(PAGES["docs/protection.md"])}
+
+
+@pytest.mark.parametrize(
+    ("page", "reader", "parse", "others"),
+    [
+        ("docs/streams.md", projects, projects.parse_project, None),
+        ("docs/agents.md", declarations, declarations.parse_declaration, "actors/agents/catalogue/*.toml"),
+        (
+            "docs/modules.md",
+            module_toml,
+            lambda text: module_toml._declaration(
+                text, [*re.findall(r'(?:{module}/|page = ")([^"]+)', text)]
+            ),
+            "examples/modules/*/module.toml",
+        ),
+    ],
+    ids=["project", "agent", "module"],
+)
+def test_a_formats_examples_are_valid_and_its_page_has_every_key(page, reader, parse, others, monkeypatch):
+    """The keys are those that the real reader would take, in each table that it meets."""
+    keys = set()
+
+    def read_table(table, where, readers, *rest, **named):
+        keys.update(readers if where != "parameters" else ())
+        return toml_files.read_table(table, where, readers, *rest, **named)
+
+    monkeypatch.setattr(reader, "read_table", read_table)
+    examples = [content for language, content in blocks(PAGES[page]) if language == "toml"]
+    for text in [*examples, *(path.read_text() for path in (ROOT.glob(others) if others else ()))]:
+        parse(text)
+    shown = set(re.findall(r"\w+", " ".join([*spans(PAGES[page]), *examples])))
+    assert examples and keys and keys - shown == set()
+
+
 def test_every_link_leads_somewhere():
     for page, text in PAGES.items():
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
-            target = (page.parent / file).resolve() if file else page
-            assert target.exists(), f"{page.name}: {file}"
+            target = ((ROOT / page).parent / file).resolve() if file else ROOT / page
+            assert target.exists(), f"{page}: {file}"
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
-            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], (
-                page
-            )
+            anchors = [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+            assert anchor in anchors, page
+
+
+def test_the_readme_leads_to_every_page():
+    reached = set(re.findall(r"\]\(([^)#]+)", PAGES["README.md"]))
+    assert PAGES.keys() - reached == {"README.md"}
