@@ -148,7 +148,7 @@ def is_hopeless(reason: str) -> bool:
 
 def _seconds(text: str) -> float | None:
     """Slurm says INVALID of a time that is below zero."""
-    if not (match := re.fullmatch(r"(?:([0-9]+)-)?(?:([0-9]+):)?([0-9]+):([0-9]+)", text)):
+    if not (match := re.fullmatch(r"(?:([0-9]{1,9})-)?(?:([0-9]{1,9}):)?([0-9]{1,9}):([0-9]{1,9})", text)):
         return 0 if text == "INVALID" else None
     return sum(int(part or 0) * unit for part, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True))
 

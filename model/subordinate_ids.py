@@ -1,5 +1,6 @@
 """Which subordinate user and group ids to give an account, so that its containers' users are nobody else."""
 
+import re
 from collections.abc import Iterable
 
 COUNT = 65536
@@ -9,12 +10,8 @@ FIRST, LAST = 100_000, 600_100_000
 
 def ranges(table: str) -> list[tuple[str, int, int]]:
     """The owner, first id and count on each line of /etc/subuid or /etc/subgid."""
-    rows = (line.strip().split(":") for line in table.splitlines())
-    return [
-        (row[0], int(row[1]), int(row[2]))
-        for row in rows
-        if len(row) == 3 and row[1].isdecimal() and row[2].isdecimal()
-    ]
+    rows = re.findall(r"^[ \t]*([^:\n]*):([0-9]{1,20}):([0-9]{1,20})[ \t\r]*$", table, re.MULTILINE)
+    return [(owner, int(first), int(count)) for owner, first, count in rows]
 
 
 def first_free(taken: Iterable[tuple[int, int]]) -> int | None:

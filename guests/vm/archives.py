@@ -24,6 +24,7 @@ from moorage.guests.interface import GuestError
 from moorage.guests.vm.system import Shell
 from moorage.guests.vm.tenants import Reader, on_node, open_attendants
 from moorage.model.units import format_size
+from moorage.runtime.tars import Header
 
 T = TypeVar("T")
 Entries = dict[str, tuple[tarfile.TarInfo, str]]
@@ -95,22 +96,22 @@ async def send(shell: Shell, line: str, entries: Entries) -> None:
 async def take_changes(
     shell: Shell, line: str, folder: Path, limit: int, disk_bytes: int | None = None
 ) -> list[Change]:
-    return await _take(shell, line, folder, partial(_keep_numbered, folder, limit, disk_bytes or math.inf))
+    return await _take(shell, line, partial(_keep_numbered, folder, limit, disk_bytes or math.inf))
 
 
 async def take_tree(shell: Shell, line: str, folder: Path, owner: tuple[int, int] | None) -> None:
     """In place of what `folder` holds."""
-    await _take(shell, line, folder, lambda members: _rebuild(members, folder, owner))
+    await _take(shell, line, lambda members: _rebuild(members, folder, owner))
 
 
 _Members = Iterable[tuple[str, tarfile.TarInfo, Callable[[str], None]]]
 """Each one's clean path and header, and what writes its content to a new file."""
 
 
-async def _take(shell: Shell, line: str, folder: Path, keep: Callable[[_Members], T]) -> T:
+async def _take(shell: Shell, line: str, keep: Callable[[_Members], T]) -> T:
     async with shell.open(line) as channel:
         await channel.stdin.aclose()
-        source = _Source(Reader(channel), folder)
+        source = _Source(Reader(channel))
         try:
             return await on_node(keep, source.members())
         except (tarfile.TarError, ValueError, IndexError, RecursionError, OverflowError) as error:
@@ -122,9 +123,8 @@ async def _take(shell: Shell, line: str, folder: Path, keep: Callable[[_Members]
 class _Source:
     """Its methods run in a thread. `tarfile` would hold a header of any length in memory."""
 
-    def __init__(self, reader: Reader, folder: Path) -> None:
+    def __init__(self, reader: Reader) -> None:
         self.reader = reader
-        self._folder = folder
         self._held = b""
         self._position = self._next_header = 0
         self._deadline = trio.current_time() + TAKE_SECONDS
@@ -139,17 +139,18 @@ class _Source:
 
     def members(self) -> _Members:
         skipped = 0
-        with tarfile.open(fileobj=cast(IO[bytes], self), mode="r|") as archive:
+        with tarfile.open(fileobj=cast(IO[bytes], self), mode="r|", tarinfo=Header) as archive:
             while (member := archive.next()) is not None:
                 archive.members.clear()  # type: ignore[attr-defined]  # Or it keeps one for every file.
                 archive.pax_headers = {}  # Or it gathers all those that are meant for the whole archive.
-                if member.issparse() or member.size < 0:
+                if member.issparse():
                     raise ValueError("a file is sparse")
-                if member.size > max(shutil.disk_usage(self._folder).free - RESERVE_BYTES, 0):
-                    raise SandboxError("The node's disk has no room for the VM's files.")
                 self._next_header = archive.offset  # A member may claim a size and have no content.
-                known = member.isreg() or member.isdir() or member.issym() or member.islnk()
-                holdable = "\0" not in member.linkname and len(member.linkname) <= _MAX_PATH_BYTES
+                known = (
+                    member.isreg() or member.isdir() or member.islnk() or (member.issym() and member.linkname)
+                )
+                target = os.fsencode(member.linkname)
+                holdable = b"\0" not in target and len(target) <= _MAX_PATH_BYTES
                 if known and holdable and (parts := _parts(member.name)):
                     yield "/".join(parts), member, partial(_copy, archive, member)
                 elif (skipped := skipped + 1) > _MAX_SKIPPED:
@@ -167,6 +168,8 @@ class _Source:
 
 
 def _copy(archive: tarfile.TarFile, member: tarfile.TarInfo, path: str) -> None:
+    if member.size > max(shutil.disk_usage(os.path.dirname(path)).free - RESERVE_BYTES, 0):
+        raise SandboxError("The node's disk has no room for the VM's files.")
     with open(path, "xb") as file:
         shutil.copyfileobj(cast(IO[bytes], archive.extractfile(member)), file, _PIECE_BYTES)
 
@@ -210,7 +213,9 @@ def _rebuild(members: _Members, top: Path, owner: tuple[int, int] | None) -> Non
     for count, (path, member, copy) in enumerate(members):
         if count >= _MAX_PREFIX_ENTRIES:
             raise ValueError(f"they are more than {_MAX_PREFIX_ENTRIES:,}")
-        if path.rpartition("/")[0] not in folders or os.path.lexists(full := f"{top}/{path}"):
+        if len(os.fsencode(full := f"{top}/{path}")) > _MAX_PATH_BYTES:
+            raise ValueError(f"{path[:200]!r} starts too long a path")
+        if path.rpartition("/")[0] not in folders or os.path.lexists(full):
             raise ValueError(f"{path!r} is out of place")
         if member.isdir():
             os.mkdir(full)

@@ -5,7 +5,6 @@ last log and screen can be asked for.
 """
 
 import base64
-import binascii
 import itertools
 import json
 import re
@@ -123,7 +122,7 @@ class Qemu:
             answer = self._answers.pop(number, {})
         if "return" in answer:
             return answer["return"]
-        cause = printable(str(answer["error"]).encode()) if "error" in answer else self.why or "no answer"
+        cause = printable(repr(answer["error"]).encode()) if "error" in answer else self.why or "no answer"
         raise SandboxError(f"QEMU did not carry out {command}: {cause}")
 
     @contextmanager
@@ -171,7 +170,7 @@ class Qemu:
 
     async def log(self) -> str:
         """The end of what its serial port has put out since the last call."""
-        with suppress(SandboxError, binascii.Error):
+        with suppress(SandboxError, ValueError):
             text = await self.ask("ringbuf-read", device="serial", size=_LOG_BYTES, format="base64")
             return printable(_ESCAPES.sub(b"", base64.b64decode(str(text))))
         return ""

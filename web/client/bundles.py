@@ -13,6 +13,7 @@ from moorage.model.errors import MoorageError, UsageError
 from moorage.model.files import is_digest
 from moorage.runtime import system
 from moorage.runtime.packs import Source
+from moorage.runtime.tars import Header
 from moorage.web.client.api import Api
 from moorage.web.client.blobs import ChangedError, download, upload
 from moorage.web.client.images import Progress, image_path
@@ -66,7 +67,7 @@ def export(api: Api, name: str, path: Path) -> None:
 
 
 def _read(path: str) -> tuple[dict[str, Any], list[Source]]:
-    with tarfile.open(path, "r:") as archive:
+    with tarfile.open(path, "r:", tarinfo=Header) as archive:
         first = archive.next()
         if not (first and first.name == INDEX and (content := archive.extractfile(first))):
             raise ValueError(f"it does not start with {INDEX}")
@@ -84,7 +85,7 @@ def import_(api: Api, name: str, path: str, progress: Progress) -> dict[str, Any
     demand_file(path)
     try:
         base, sources = _read(path)
-    except (tarfile.TarError, ValueError, LookupError, TypeError, AttributeError) as error:
+    except (tarfile.TarError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise UsageError(
             f"{path} is damaged, or is not from `moorage guest export` ({error}); "
             "`moorage guest build` takes a cloud image or an ISO"

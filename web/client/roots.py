@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import IO, Any, NamedTuple, cast
 
 from moorage.model.errors import UsageError
+from moorage.runtime.tars import Header
 
 EARLY_MEMBERS = 200
 """An archive with nothing in so many that a root might have at its top is not read further."""
@@ -41,12 +42,11 @@ class Root(NamedTuple):
 
 
 class _Guarded:
-    """The coordinator reads what users upload. `tarfile` would hold a header of any length in memory, and
-    go round for ever where a member's size is negative."""
+    """The coordinator reads what users upload. `tarfile` would hold a header of any length in memory."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self.allowed_bytes = HEADER_BYTES
-        self.tell, self.seekable = file.tell, file.seekable
+        self.tell, self.seek, self.seekable = file.tell, file.seek, file.seekable
         self._file = file
 
     def read(self, count: int) -> bytes:
@@ -54,11 +54,6 @@ class _Guarded:
             raise ValueError("a header is too long")
         self.allowed_bytes -= count
         return self._file.read(count)
-
-    def seek(self, offset: int) -> int:
-        if offset < self.tell():
-            raise ValueError("a size is negative")
-        return self._file.seek(offset)
 
 
 def demand_file(path: str) -> None:
@@ -85,7 +80,7 @@ def inspect_root(path: str, called: str = "") -> Root:
 
 def _read(file: _Guarded, called: str) -> Root:
     try:
-        archive = tarfile.TarFile(fileobj=cast(IO[bytes], file))
+        archive = tarfile.TarFile(fileobj=cast(IO[bytes], file), tarinfo=Header)
     except _DAMAGE:
         raise UsageError(f"{called} is not a tar of a root file system; {_MAKE_ONE}") from None
     tops: set[str] = set()

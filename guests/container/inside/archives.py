@@ -17,6 +17,7 @@ from moorage.confinement import trees
 from moorage.confinement.linux import syscalls
 from moorage.confinement.posix.programs import find_program
 from moorage.guests.container.inside.plan import IDS, TOP, BadImage
+from moorage.runtime.tars import Header
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,7 +36,10 @@ _RESERVED = (TOP[1:], "dev", "proc", "sys", "tmp")
 _SAVED_IMAGE = {"manifest.json", "oci-layout"}
 _DESKTOPS = ("Xvnc", "Xtigervnc")
 _NODES_FAULTS = (errno.EIO, errno.ENOMEM, errno.ENFILE, errno.EMFILE, errno.ENOSPC, errno.EROFS, errno.EDQUOT)
-_DAMAGE = (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, ValueError, OverflowError, RecursionError)
+_DAMAGE = (
+    *(tarfile.TarError, EOFError, zlib.error, lzma.LZMAError),
+    *(ValueError, OverflowError, RecursionError, IndexError),
+)
 
 
 def _read_root(file: BinaryIO, room_bytes: int) -> Iterator[tuple[tarfile.TarFile, tarfile.TarInfo]]:
@@ -45,13 +49,13 @@ def _read_root(file: BinaryIO, room_bytes: int) -> Iterator[tuple[tarfile.TarFil
         resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_GIB << 30, most))
     magic = os.pread(file.fileno(), len(_ZSTD), 0)
     try:
-        archive = tarfile.open(fileobj=file, copybufsize=_PIECE_BYTES)  # type: ignore[call-overload]  # noqa: SIM115
+        archive = tarfile.open(fileobj=file, tarinfo=Header, copybufsize=_PIECE_BYTES)  # type: ignore[call-overload]  # noqa: SIM115
     except _DAMAGE:
         hint = "; unpack it with zstd first" if magic == _ZSTD else ", plain or packed by gzip, bzip2 or xz"
         raise BadImage(f"its file is damaged, or is not a tar archive{hint}") from None
     tops = set()
     for count, member in enumerate(archive):
-        room_bytes -= max(member.size, 0) + 4096
+        room_bytes -= member.size + 4096
         if room_bytes < _SPARE_BYTES:
             raise OSError(errno.ENOSPC, "it is larger than the node's free disk")
         if count >= _MAX_MEMBERS:

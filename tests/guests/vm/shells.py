@@ -1,13 +1,16 @@
 """What a guest would run over SSH, run in a host sandbox instead, where it costs no emulation."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 
+import trio
+import trio.testing
 from attrs import evolve, frozen
 
 from moorage.confinement.backend import open_backend
-from moorage.confinement.interface import Command, Lodging, Terms
+from moorage.confinement.interface import Command, Lodging, Output, Terms
+from moorage.guests.vm.tenants import exit_of
 from tests.confinement.jobs import POLICY
 
 
@@ -29,3 +32,23 @@ async def open_shell(folder: Path, *files: tuple[str, bytes]) -> AsyncIterator[H
         sandbox.lodge(Terms()) as lodging,
     ):
         yield HostShell(lodging, sandbox.workspace / "work")
+
+
+class Recital:
+    """A shell, a lodging and their one tenant, which says these pieces whatever it is told, and exits."""
+
+    def __init__(self, *pieces: bytes) -> None:
+        self.stdin = trio.testing.MemorySendStream()
+        self._events = [Output("stdout", piece) for piece in pieces if piece]
+
+    def open(self, _):
+        return nullcontext(self)
+
+    spawn = open
+
+    async def receive(self):
+        await trio.lowlevel.checkpoint()
+        return self._events.pop(0) if self._events else exit_of("exit", 0)
+
+    def kill(self):
+        self._events.clear()
