@@ -23,8 +23,9 @@ INSTALLED_BYTES: dict[System, int] = {"linux": 1 << 30, "windows": 20 << 30, "ma
 """The least that a new one takes on its node, beyond what it starts from."""
 
 _PART = r"[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*"
+_LABEL, _PORT = r"[a-z0-9][a-z0-9-]*", r":[0-9]{1,5}"
 _REFERENCE = re.compile(
-    r"(?:(?P<registry>(?:localhost|[a-z0-9][a-z0-9-]*(?:\.[a-z0-9-]+)+)(?::[0-9]{1,5})?)/)?"
+    rf"(?:(?P<registry>(?:localhost|{_LABEL}(?:\.{_LABEL})+)(?:{_PORT})?|{_LABEL}{_PORT})/)?"
     rf"(?P<path>{_PART}(?:/{_PART})*)(?P<tag>:\w[\w.-]{{0,127}})?(?P<digest>@sha256:[0-9a-f]{{64}})?",
     re.ASCII,
 )

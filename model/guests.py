@@ -33,7 +33,6 @@ class Facts:
     env: dict[str, str] = field(factory=dict)
     """The variables that its programs expect, such as PATH."""
     desktop: bool = False
-    agents: tuple[str, ...] = ()
 
 
 @frozen
@@ -68,7 +67,7 @@ class GuestNeeds:
     system: System = "linux"
     arch: str = ""
     emulate: bool = False
-    """It may run without KVM or HVF, tens of times slower."""
+    """It may run without KVM, tens of times slower."""
 
 
 @frozen

@@ -19,7 +19,8 @@ ENTRIES = 1000
 MAIN_FILES: dict[Kind, str] = {"container": ROOT_FILE, "vm": DISK_FILE}
 COMMANDS: dict[Kind, str] = {"container": "moorage image", "vm": "moorage guest"}
 
-_is_file_name = re.compile(r"\w[\w.+-]{0,99}", re.ASCII).fullmatch
+is_file_name = re.compile(r"[A-Za-z][\w.-]{0,63}", re.ASCII).fullmatch
+"""A node makes paths of them, and QEMU's ids and options, where a comma would start another."""
 is_arch = re.compile(r"\w{0,20}", re.ASCII).fullmatch
 
 
@@ -28,7 +29,7 @@ def seat_of(kind: Kind, name: str) -> str:
 
 
 def check_start(image: Image) -> None:
-    """What a build's start has in common with a finished one. A node makes paths of its files' names."""
+    """What a build's start has in common with a finished one."""
     parse_name(image.name)
     if image.kind == "container" and image.system != "linux":
         raise UsageError("a container's image is of Linux")
@@ -37,8 +38,10 @@ def check_start(image: Image) -> None:
     if len(image.files) > FILES:
         raise UsageError(f"it has {len(image.files)} files, and the limit is {FILES}")
     for name, digest in image.files.items():
-        if not _is_file_name(name):
-            raise UsageError(f"{name[:60]!r} cannot name a file of it; use letters, digits, dots and dashes")
+        if not is_file_name(name):
+            raise UsageError(
+                f"{name[:60]!r} cannot name a file of it; use a letter, and then digits, dots and dashes too"
+            )
         if not is_digest(digest):
             raise UsageError(f"{digest[:80]!r} is not a SHA-256 in lower-case hex")
 
@@ -60,8 +63,6 @@ def _check_facts(facts: Facts) -> None:
             raise UsageError(f"its facts have {name[:60]!r} as the name of a variable")
         if re.search("[\0\ud800-\udfff]", value):
             raise UsageError(f"its facts give {name[:60]} a value that no program can be given")
-    for agent in facts.agents:
-        parse_name(agent)
 
 
 def default_memory_bytes(system: System, *, lasting: bool) -> int:

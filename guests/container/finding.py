@@ -12,6 +12,7 @@ from pathlib import Path
 from moorage.confinement.interface import Backend, SandboxError
 from moorage.guests.container.engine import DockerEngine, Engine
 from moorage.guests.container.inside.plan import IDS, SYSTEM_PATH
+from moorage.model import subordinate_ids
 
 _CALL_SECONDS = 120
 # Past the ranges that useradd and systemd hand out, and short of the ids that programs take for negative.
@@ -83,11 +84,9 @@ def _find_ids(path: str) -> tuple[int, int] | None:
 
 def first_subordinate(table: Path, names: set[str]) -> int | None:
     with suppress(OSError):
-        for line in table.read_text(errors="replace").splitlines():
-            with suppress(ValueError):
-                name, first, count = line.strip().split(":")
-                if name in names and int(count) >= IDS - 1:
-                    return int(first)
+        for name, first, count in subordinate_ids.ranges(table.read_text(errors="replace")):
+            if name in names and count >= IDS - 1:
+                return first
     return None
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import time
 from collections import Counter
 from collections.abc import AsyncIterator
@@ -15,6 +14,9 @@ from moorage.confinement.interface import GrantError
 from moorage.guests.container.engine import Engine
 from moorage.guests.container.inside.plan import PULLED_ROOT, PULLED_SETTINGS
 from moorage.guests.interface import GuestError, Order
+from moorage.model.builds import whole_reference
+from moorage.model.errors import UsageError
+from moorage.model.files import is_digest
 from moorage.model.guests import ROOT_FILE, Image
 
 UNUSED_SECONDS = 14 * 86400
@@ -23,10 +25,6 @@ MAX_UNUSED = 8
 _FORMAT = 1
 _PULLED = "pulled-"
 _PULL_SECONDS = 3600
-_DIGEST = re.compile(r"[A-Za-z0-9]{1,128}")
-_REFERENCE = re.compile(
-    r"[A-Za-z0-9][\w.-]*(:\d+)?(/[a-z0-9][\w.-]*)*(:\w[\w.-]{0,127})?(@sha256:[0-9a-f]{64})?", re.A
-)
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
@@ -66,7 +64,7 @@ class Images:
                 await self._remove(name, scratch)
 
     def _name_of(self, image: Image) -> str:
-        if not _DIGEST.fullmatch(digest := image.files.get(ROOT_FILE, "")):
+        if not is_digest(digest := image.files.get(ROOT_FILE, "")):
             raise GuestError(f"it is not a container's image: it has no {ROOT_FILE}")
         # Its files belong to the container's users, so it is of no use once those are others.
         owners = (*(self._engine.backend.owner or ()), *(self._engine.ids or ()))
@@ -95,26 +93,17 @@ class Images:
     async def _pull(self, order: Order, folder: Path) -> dict[str, str]:
         if order.build is None:
             raise GuestError("only a build can start from a registry's image; import it first")
-        reference = qualify(order.image.reference)
-        if (registry := reference.partition("/")[0]).lower() not in self._registries:
+        try:
+            reference = whole_reference(order.image.reference)
+        except UsageError as error:
+            raise GuestError(str(error)) from None
+        if (registry := reference.partition("/")[0]) not in self._registries:
             raise GrantError(
                 f"This node pulls no image from {registry}. Add it to node.registries in its config.toml."
             )
         await order.say(f"Pulling {reference}")
         await self._engine.chore("pull", folder, _PULL_SECONDS, source=reference)
         return _read_settings(folder / PULLED_SETTINGS)
-
-
-def qualify(reference: str) -> str:
-    """With its registry, which is Docker Hub unless the first part looks like a host."""
-    if len(reference) > 500 or not _REFERENCE.fullmatch(reference):
-        raise GuestError(
-            f"{reference[:200]!r} is not an image's name; write it like docker.io/library/debian:12"
-        )
-    first, slash, _ = reference.partition("/")
-    if slash and ("." in first or ":" in first or first == "localhost"):
-        return reference
-    return f"docker.io/{reference}" if slash else f"docker.io/library/{reference}"
 
 
 def _read_settings(path: Path) -> dict[str, str]:

@@ -116,10 +116,7 @@ class VmDriver:
             return self._engine
 
     async def _lacks(self, name: guests.System) -> str:
-        try:
-            return await trio.to_thread.run_sync(system_named(name).lacks, self._arch)
-        except ModuleNotFoundError:
-            return f"the node's version of Moorage runs no {name} guest"
+        return await trio.to_thread.run_sync(system_named(name).lacks, self._arch)
 
     def _blueprint(self, order: Order, engine: trial.Engine) -> Blueprint:
         image, system = order.image, system_named(order.image.system)
@@ -130,7 +127,7 @@ class VmDriver:
         most_cpus = min(os.cpu_count() or 1, _MAX_CPUS)
         hardware = Hardware(
             self._arch,
-            "tcg" if engine.unaccelerated else trial.NATIVE,
+            "tcg" if engine.unaccelerated else "kvm",
             min(math.ceil(order.cpus or _USUAL_CPUS), most_cpus),
             self._memory_bytes(system, order),
             {name: f"{disks.BASE_PATH}/{name}" for name in image.files if not name.endswith(disks.SUFFIX)},

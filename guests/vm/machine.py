@@ -107,7 +107,7 @@ class Machine:
                         await self.qemu.ask("system_powerdown")
                     await self.ssh.log_in()
                 with suppress(SandboxError):
-                    await self._system.shut_down(self.ssh, self.qemu)
+                    await self._system.shut_down(self.ssh)
                 await trio.sleep_forever()
         clean = self.qemu.why == qemu.SWITCHED_OFF
         await self.qemu.quit()

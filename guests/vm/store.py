@@ -7,7 +7,6 @@ folder is made under `drafts` and renamed once it is whole.
 import hashlib
 import itertools
 import os
-import re
 import shutil
 import stat
 import time
@@ -23,6 +22,7 @@ from moorage.confinement import trees
 from moorage.confinement.interface import SandboxError
 from moorage.guests.interface import GuestError, Order
 from moorage.guests.vm.tenants import on_node
+from moorage.model.images import is_file_name
 from moorage.runtime import codec
 from moorage.runtime.actor import tidy_in_thread
 from moorage.runtime.files import write_whole
@@ -34,8 +34,6 @@ MAX_SCREENS = 8
 
 _FORMAT = "1"
 _BERTH_FILE = "vm.json"
-# They go into QEMU's options, where a comma would start another.
-_FILE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,63}")
 
 
 @frozen
@@ -85,7 +83,7 @@ def take_out(source: Path, target: Path) -> None:
 
 async def link_files(order: Order, folder: Path) -> None:
     for name, digest in order.image.files.items():
-        if not _FILE_NAME.fullmatch(name):
+        if not is_file_name(name):
             raise GuestError(f"the base {order.image.name} has a file with the unusable name {name!r}")
         await on_node(_link, await order.fetch(digest), folder / name)
 

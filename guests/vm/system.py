@@ -10,7 +10,7 @@ A start goes: `machine`; SSH answers; `prepare`; `renew`; commands; `shut_down`.
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from importlib import import_module
-from typing import Any, Literal, Protocol
+from typing import Literal, Protocol
 
 from attrs import field, frozen
 
@@ -21,7 +21,7 @@ from moorage.model.guests import Facts
 KEY_FILE = "key"
 """The SSH key that a base lets in. Only the VM's own sandbox can reach its port, so this guards little."""
 
-Accelerator = Literal["kvm", "hvf", "tcg"]
+Accelerator = Literal["kvm", "tcg"]
 
 
 @frozen
@@ -56,7 +56,7 @@ class Needs:
     """What an installation takes on the node, beyond a few times its medium."""
     boot_seconds: float
     stop_seconds: float
-    """Both with KVM or HVF. The driver allows more under emulation."""
+    """Both with KVM. The driver allows more under emulation."""
 
 
 @frozen
@@ -84,11 +84,6 @@ class Shell(Protocol):
 
     def soon(self, line: str, stdin: bytes = b"") -> None:
         """`run` in the background, in order, whatever comes of it: for `Tenant.signal` and its like."""
-
-
-class Monitor(Protocol):
-    async def ask(self, command: str, **arguments: Any) -> Any:
-        """One QMP command, such as `send-key`. Raises SandboxError if QEMU refuses it or has gone."""
 
 
 class Site(Protocol):
@@ -184,12 +179,11 @@ class System(Protocol):
     async def seal(self, shell: Shell, facts: Facts) -> Facts:
         """Ahead of a build's `shut_down`: empty the `paths`, and say what it now has, given what it had."""
 
-    async def shut_down(self, shell: Shell, monitor: Monitor) -> None:
+    async def shut_down(self, shell: Shell) -> None:
         """Ask it to save its files and power off. The driver waits for QEMU to exit, and takes a SandboxError
         from here as the connection going down."""
 
 
 def system_named(name: guests.System) -> System:
-    """Raises ModuleNotFoundError for one that this version lacks."""
     system: System = import_module(f"moorage.guests.vm.{name}.system").SYSTEM
     return system

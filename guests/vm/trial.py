@@ -8,7 +8,6 @@ instruction, and then powers off.
 import os
 import re
 import struct
-import sys
 from contextlib import suppress
 
 import trio
@@ -19,7 +18,6 @@ from moorage.guests.vm import qemu
 from moorage.guests.vm.system import Accelerator
 from moorage.guests.vm.tenants import run_program
 
-NATIVE: Accelerator = "hvf" if sys.platform == "darwin" else "kvm"
 FIRMWARE = {
     # Enable SSE in CR4, and `addps`. Give the ICH9 its power management ports at 0x600, enable them, and
     # ask for S5 there. The reset vector, in the last 16 bytes, jumps back to this.
@@ -59,16 +57,16 @@ async def examine(backend: Backend, arch: str) -> Engine:
     version = tuple(map(int, told.groups())) if told else ()
     if version < qemu.OLDEST_VERSION:
         raise GrantError("the node's QEMU is older than 7.2; upgrade it there, and restart the node")
-    return Engine(version, await _try_native(backend, arch))
+    return Engine(version, await _try_kvm(backend, arch))
 
 
-async def _try_native(backend: Backend, arch: str) -> str:
-    if NATIVE == "kvm" and not os.path.exists("/dev/kvm"):
+async def _try_kvm(backend: Backend, arch: str) -> str:
+    if not os.path.exists("/dev/kvm"):
         return "the node has no /dev/kvm (turn virtualisation on in its firmware, or in its hypervisor)"
-    policy = Policy(scratch=True, kvm=NATIVE == "kvm", files=(("firmware", FIRMWARE[arch]),))
+    policy = Policy(scratch=True, kvm=True, files=(("firmware", FIRMWARE[arch]),))
     try:
         async with backend.open_sandbox(policy) as sandbox, sandbox.lodge(Terms()) as lodging:
-            return await try_boot(lodging, arch, NATIVE, f"{sandbox.files_path}/firmware")
+            return await try_boot(lodging, arch, "kvm", f"{sandbox.files_path}/firmware")
     except GrantError as error:
         return f"the node's /dev/kvm is closed to its jobs ({error})"
 

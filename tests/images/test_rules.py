@@ -88,6 +88,8 @@ def test_a_wrong_medium_is_named(file, content, system, said):
         ("debian", "docker.io/library/debian:latest", "debian"),
         ("python:3.13-slim", "docker.io/library/python:3.13-slim", "python-3.13-slim"),
         ("dir:here", "docker.io/library/dir:here", "dir-here"),
+        ("some/one:1", "docker.io/some/one:1", "one-1"),
+        ("registry:5000/a", "registry:5000/a:latest", "a"),
         ("localhost:5000/a/b", "localhost:5000/a/b:latest", "b"),
         (f"ghcr.io/a/b@sha256:{DIGEST}", f"ghcr.io/a/b@sha256:{DIGEST}", "b"),
     ],
@@ -96,7 +98,9 @@ def test_a_reference_names_its_registry(given, whole, name):
     assert (whole_reference(given), name_for(given)) == (whole, name)
 
 
-@pytest.mark.parametrize("given", ["--help", "dir:/etc", "docker://a", "Debian", "a b", "a\n", "a" * 500])
+@pytest.mark.parametrize(
+    "given", ["--help", "dir:/etc", "docker://a", "Debian", "a b", "a\n", "a" * 500, "ghcr.io@evil.test/a"]
+)
 def test_what_is_no_reference_is_refused(given):
     with pytest.raises(UsageError, match="no image's reference"):
         whole_reference(given)

@@ -54,7 +54,14 @@ class Client:
         return f"{self.home}-{kind}-{hashlib.sha256(os.fsencode(of)).hexdigest()[:24]}"
 
     def has(self, image: str) -> bool:
-        return bool(self("images", "--quiet", image))
+        """Not by `docker images`, which finds nothing under a name that starts with docker.io."""
+        try:
+            self("image", "inspect", "--format={{.Id}}", image)
+        except OSError as error:
+            if "no such image" not in str(error).lower():
+                raise
+            return False
+        return True
 
     def forget(self, image: str) -> None:
         if self.has(image):

@@ -147,6 +147,7 @@ class Podman:
             *("--cap-drop=all", f"--cap-add={','.join(CAPABILITIES)},SETPCAP,SYS_PTRACE"),
             *("--security-opt=no-new-privileges", "--security-opt=mask=/sys/fs/cgroup"),
             *(f"--hostname={HOST_NAME}", f"--add-host={HOST_NAME}:127.0.0.1", "--passwd=false"),
+            "--http-proxy=false",  # Podman has the node's, for a pull, and they may hold a password.
             *("--log-driver=none", "--systemd=false", "--env=LC_ALL=C", "--env=TZ=UTC0"),
             *(() if plan.exec_written else ("--read-only", "--read-only-tmpfs=false")),
             *(*options, "--rootfs", _ROOT, *plan.keeper),

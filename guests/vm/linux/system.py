@@ -12,7 +12,7 @@ from attrs import evolve
 from moorage.confinement.interface import FILES_PATH, Command, Tenant
 from moorage.guests.interface import GuestError
 from moorage.guests.vm.linux import cloud, commands, root, settings
-from moorage.guests.vm.system import FirstBoot, Hardware, Monitor, Needs, Paths, Renewal, Shell, Site
+from moorage.guests.vm.system import FirstBoot, Hardware, Needs, Paths, Renewal, Shell, Site
 from moorage.model.guests import MEDIUM_FILE, ROOT_FILE, Facts
 
 _PATHS = Paths("/moorage/work", "/moorage/home", "/moorage/memory", FILES_PATH, "/moorage/prefix")
@@ -141,7 +141,7 @@ class Linux:
     async def seal(self, shell: Shell, facts: Facts) -> Facts:
         return evolve(facts, desktop=(await shell.run(_SEAL)).endswith(b"desktop\n"))
 
-    async def shut_down(self, shell: Shell, monitor: Monitor) -> None:
+    async def shut_down(self, shell: Shell) -> None:
         # The sync comes first, in case the rest does not end in time.
         await shell.run(f"sync; kill -{settings.POWER_OFF_SIGNAL} 1")
 

@@ -12,7 +12,7 @@ from moorage.guests.vm import uefi
 from moorage.guests.vm.launcher.launcher import Launcher
 from moorage.guests.vm.macos import hardware as host
 from moorage.guests.vm.macos.medium import select
-from moorage.guests.vm.system import FirstBoot, Hardware, Monitor, Needs, Paths, Renewal, Shell, Site, System
+from moorage.guests.vm.system import FirstBoot, Hardware, Needs, Paths, Renewal, Shell, Site, System
 from moorage.model.guests import MEDIUM_FILE, Facts
 from moorage.model.installations import MACOS_NODE_FILE, OPENCORE_FILE, TOOLS_FILE
 
@@ -119,7 +119,7 @@ class MacOs:
         await shell.run(self.launcher.forget_all())
         return evolve(facts, desktop=True)
 
-    async def shut_down(self, shell: Shell, monitor: Monitor) -> None:
+    async def shut_down(self, shell: Shell) -> None:
         # The power button would only ask a question on the screen.
         await shell.run(f"{self.launcher.forget_secrets()}; shutdown -h now")
 

@@ -10,7 +10,7 @@ from attrs import evolve
 from moorage.confinement.interface import Command, Tenant
 from moorage.guests.vm import uefi
 from moorage.guests.vm.launcher.launcher import Launcher
-from moorage.guests.vm.system import FirstBoot, Hardware, Monitor, Needs, Renewal, Shell, Site, System
+from moorage.guests.vm.system import FirstBoot, Hardware, Needs, Renewal, Shell, Site, System
 from moorage.guests.vm.windows import places
 from moorage.guests.vm.windows.answers import answer_file
 from moorage.guests.vm.windows.medium import select
@@ -22,7 +22,7 @@ INSTALL_SECONDS = 2 * 3600
 PROMPT_SECONDS = 60
 """The ISO's "press any key" comes within this. Setup's first restart comes later, and must find no key."""
 
-_CPUS = {"kvm": "host,hv-relaxed,hv-vapic,hv-spinlocks=0x1fff,hv-time", "hvf": "host", "tcg": "max,la57=off"}
+_CPUS = {"kvm": "host,hv-relaxed,hv-vapic,hv-spinlocks=0x1fff,hv-time", "tcg": "max,la57=off"}
 _INSTALLERS = installations.OPENSSH_FILE, installations.GIT_FILE, installations.WINDOWS_NODE_FILE
 _LAUNCHER = Launcher(
     places.NODE,
@@ -98,7 +98,7 @@ class Windows:
         await shell.run(self.launcher.forget_all())
         return evolve(facts, desktop=True)
 
-    async def shut_down(self, shell: Shell, monitor: Monitor) -> None:
+    async def shut_down(self, shell: Shell) -> None:
         # The power button would wait for each program that has unsaved work.
         await shell.run(f"{self.launcher.forget_secrets()} & shutdown.exe /s /f /t 0")
 

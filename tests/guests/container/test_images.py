@@ -13,9 +13,9 @@ from attrs import evolve
 
 from moorage.confinement.backend import open_backend
 from moorage.confinement.interface import Command, GrantError, Policy
-from moorage.guests.container import images
 from moorage.guests.container.driver import open_driver
 from moorage.guests.container.finding import first_subordinate
+from moorage.guests.container.inside.docker import Client
 from moorage.guests.interface import GuestError
 from moorage.model.guests import FACTS_FILE, ROOT_FILE, Build, Facts, Image
 from moorage.model.settings import Settings
@@ -34,26 +34,6 @@ def root_of(folder, content):
 
 def flip(content, at):
     return content[:at] + bytes([content[at] ^ 0xFF]) + content[at:][1:]
-
-
-@pytest.mark.parametrize(
-    ("given", "meant"),
-    [
-        ("debian", "docker.io/library/debian"),
-        ("debian:12.1", "docker.io/library/debian:12.1"),
-        ("some/one:1", "docker.io/some/one:1"),
-        ("localhost/a", "localhost/a"),
-        ("host:5000/a/b@sha256:" + "0" * 64, "host:5000/a/b@sha256:" + "0" * 64),
-    ],
-)
-def test_a_name_is_given_its_registry(given, meant):
-    assert images.qualify(given) == meant
-
-
-@pytest.mark.parametrize("given", ["--help", "dir:/etc", "a b", "ghcr.io/../x", "ghcr.io@evil.test/a", "a\n"])
-def test_what_is_no_images_name_is_refused(given):
-    with pytest.raises(GuestError, match="is not an image's name"):
-        images.qualify(given)
 
 
 def test_only_a_whole_range_of_the_users_own_ids_is_taken(tmp_path):
@@ -103,9 +83,8 @@ async def test_a_packed_root_is_unpacked(bed, tmp_path, mode):
 
 
 @slow
+@pytest.mark.skipif(not shutil.which("podman"), reason="needs Podman, since Docker starts even this root")
 async def test_a_root_in_which_the_engine_cannot_start_is_the_images_fault(bed, tmp_path):
-    if not shutil.which("podman"):
-        pytest.skip("needs Podman, since Docker starts even this root")
     with pytest.raises(GuestError, match="etc"):
         await bed.open(files=root_of(tmp_path, pack(member("etc", b"no folder")))).__aenter__()
 
@@ -190,6 +169,8 @@ async def test_a_build_pulls_from_an_allowed_registry_and_keeps_its_variables(
             async with open_driver(folder, backend, Settings(node_registries=(host,))) as driver:
                 with pytest.raises(GuestError, match="only a build"):
                     await driver.open_guest(Policy(), order("tiny:1", None)).__aenter__()
+                with pytest.raises(GuestError, match="no image's reference"):
+                    await driver.open_guest(Policy(), order("../tiny")).__aenter__()
                 assert asked == []
                 with pytest.raises(GuestError, match="manifest unknown"):
                     await driver.open_guest(Policy(), order("tiny:2")).__aenter__()
@@ -200,7 +181,23 @@ async def test_a_build_pulls_from_an_allowed_registry_and_keeps_its_variables(
                     with tarfile.open(files[ROOT_FILE]) as root:
                         names = root.getnames()
     env = {"PATH": "/opt/bin:/bin", "SAYS": "a=b c"}
-    assert Facts(**facts | {"agents": ()}) == Facts(env=env, desktop=True)
+    assert Facts(**facts) == Facts(env=env, desktop=True)
     assert "new" in names
     assert [name for name in names if name.startswith(("moorage", "proc/", "dev/", "tmp/"))] == []
     assert (remains(), list(folder.glob("images/pulled-*"))) == ([], [])
+
+
+@slow
+@pytest.mark.skipif(bool(shutil.which("podman")), reason="needs Docker and no Podman, as in test_engines.py")
+async def test_an_image_of_docker_hubs_that_the_daemon_had_is_known_to_be_there(container_home):
+    """Or a build that starts from it would remove it."""
+    docker, name = (
+        Client(["docker"], {"PATH": os.environ["PATH"]}, ""),
+        f"moorage-test-{os.urandom(4).hex()}:1",
+    )
+    assert not docker.has(f"docker.io/library/{name}")
+    await trio.run_process(["docker", "import", "-", name], stdin=pack(member("a")))
+    try:
+        assert docker.has(f"docker.io/library/{name}")
+    finally:
+        docker.forget(name)

@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 
+import psutil
 import pytest
 import trio
 from platformdirs import user_cache_path
@@ -12,7 +13,7 @@ from moorage.confinement.interface import Command, GrantError, Launch, Placement
 from moorage.model import snapshots
 from tests.confinement.jobs import give_to_jobs, make_tree
 from tests.confinement.tenants import run, sh
-from tests.guests.kinds import run_job
+from tests.guests.kinds import open_bed, run_job
 
 pytestmark = pytest.mark.slow
 
@@ -60,6 +61,18 @@ async def test_root_in_it_is_not_root_outside_and_cannot_get_at_the_keeper(bed):
         ]
         (change,) = await guest.changes(10)
         assert os.stat(change.source).st_uid == (bed.backend.owner or [os.geteuid()])[0] != 0
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can read the keeper's variables")
+async def test_the_nodes_own_proxy_is_not_passed_into_a_container(container_home, remains, monkeypatch):
+    monkeypatch.setenv("https_proxy", "http://ann:secret@127.0.0.1:9")
+    async with open_bed("container", container_home) as bed, bed.open():
+        (keeper,) = (
+            each
+            for each in psutil.Process().children(recursive=True)
+            if each.cmdline()[0].endswith("/kit/loader")
+        )
+        assert "secret" not in repr(keeper.environ())
 
 
 async def test_what_a_session_wrote_to_its_root_is_not_loaded_into_its_next_keeper(bed):

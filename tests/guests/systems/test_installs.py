@@ -126,9 +126,8 @@ def test_the_macs_firmware_tries_opencores_disk_first(tmp_path):
     assert "Sata(0x0," in machine.log.partition("Not Found")[0]
 
 
-@pytest.mark.parametrize("accelerator", ["kvm", "hvf"])
-def test_qemu_knows_each_feature_of_an_accelerated_processor(accelerator):
-    words = windows.SYSTEM.machine(Hardware("x86_64", accelerator, 1, 1, {"firmware.fd": ""}))
+def test_qemu_knows_each_feature_of_an_accelerated_processor():
+    words = windows.SYSTEM.machine(Hardware("x86_64", "kvm", 1, 1, {"firmware.fd": ""}))
     features = {each.partition("=")[0] for each in words[words.index("-cpu") + 1].split(",")[1:]}
     listed = subprocess.run(
         ["qemu-system-x86_64", "-device", "max-x86_64-cpu,help"], capture_output=True, text=True

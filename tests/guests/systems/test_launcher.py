@@ -383,7 +383,7 @@ async def test_a_shutdown_leaves_no_secret_on_the_disk_and_a_sealed_base_no_work
     async with started(place, Renewal(False, "", (("token", b"x"),))) as shell:
         for name in "work", "home", "memory":
             (place.root / name / "token").touch()
-        await place.system.shut_down(shell, None)
+        await place.system.shut_down(shell)
         assert {path.parent.name for path in place.root.rglob("token")} == {"work", "home"}
         assert (place.root / "bin/shutdown.log").read_text() == "-h now\n"
         assert (await place.system.seal(shell, Facts())).desktop and not list(place.root.rglob("token"))

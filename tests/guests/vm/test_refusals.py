@@ -26,6 +26,12 @@ ARCH = platform.machine()
 on_x86 = pytest.mark.skipif(ARCH != "x86_64", reason="needs an x86-64 processor")
 
 
+def can_virtualise():
+    return Path("/proc/cpuinfo").exists() and bool(
+        re.search(r"\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text())
+    )
+
+
 @pytest.fixture(autouse=True)
 def programs():
     require(qemu.program(ARCH), "qemu-img", "ssh", "fakeroot")
@@ -76,19 +82,21 @@ async def unconfined(command):
 
 @on_x86
 @pytest.mark.skipif(not os.access("/dev/kvm", os.R_OK | os.W_OK), reason="there is no /dev/kvm to try")
+@pytest.mark.skipif(can_virtualise(), reason="needs a processor that cannot virtualise")
 async def test_a_kvm_that_opens_counts_only_if_the_processor_can_virtualise(tmp_path):
-    if re.search(r"\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text()):
-        pytest.skip("needs a processor that cannot virtualise")
     (tmp_path / "firmware").write_bytes(trial.FIRMWARE[ARCH])
     why = await trial.try_boot(SimpleNamespace(spawn=unconfined), ARCH, "kvm", str(tmp_path / "firmware"))
     assert why != ""
 
 
 async def test_with_no_usable_kvm_that_is_said_before_any_long_step(bed, blank, monkeypatch):
-    monkeypatch.setattr(trial, "NATIVE", "hvf")  # No Linux has it.
-    assert "HVF does not work on the node" in (await bed.driver.measure()).unaccelerated
+    async def broken(backend, arch):
+        return "KVM does not work on the node"
+
+    monkeypatch.setattr(trial, "_try_kvm", broken)
+    assert "KVM does not work on the node" in (await bed.driver.measure()).unaccelerated
     said = await refusal(bed, GrantError, blank, emulate=False, fetch=no_long_step, say=no_long_step)
-    assert ("HVF does not work" in said, "--emulate runs it anyway" in said) == (True, True)
+    assert ("KVM does not work" in said, "--emulate runs it anyway" in said) == (True, True)
 
 
 async def test_what_no_vm_or_not_this_node_can_give_is_said_before_any_long_step(bed, blank, monkeypatch):
