@@ -14,11 +14,9 @@ from moorage.model.errors import MoorageError, UsageError
 from moorage.model.files import is_inside, is_within
 from moorage.model.remotes import plain_remote
 from moorage.runtime import paths
-from moorage.web.client.git import Git
+from moorage.web.client.git import Config, Git
 from moorage.web.client.histories import History
 from moorage.web.client.parcels import Members, joined, walk
-
-Config = list[tuple[str, str, str]]
 
 _GITLINK = "160000"
 _STATUS = "status", "--porcelain=v2", "-z", "-uall", "--no-renames", "--ignore-submodules=all"
@@ -96,7 +94,7 @@ def _read_repository(git: Git, config: Config, history: History, moorage_home: s
         (remote, url), notes = _remote(config), []
         patterns = _personal_ignores(config) + _read(f"{common}/info/exclude")
         skeleton = _skeleton(f"ref: {branch}" if branch else commit, hashes, url, patterns)
-        partial = any(name.endswith(".promisor") and value == "true" for _, name, value in config)
+        partial = git.is_partial
         if commit:
             refs = {branch or "HEAD": commit} if partial else _refs(git, remote)
             shallow = [commit] if partial else _read(f"{common}/shallow").decode(errors="replace").split()

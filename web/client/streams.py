@@ -51,8 +51,7 @@ def branch_commit(folder: str, branch: str) -> str:
 
         known = git("for-each-ref", "--format=%(refname:lstrip=2)", "--count=20", "refs/heads").split()
         raise UsageError(f"{folder} has no branch {branch} with a commit; {nearest(branch, known)}")
-    partial = any(name.endswith(".promisor") and value == "true" for _, name, value in git.config())
-    if partial or git("rev-parse", "--is-shallow-repository").strip() == "true":
+    if git.is_partial or git("rev-parse", "--is-shallow-repository").strip() == "true":
         raise UsageError(
             f"{folder} has only part of its history; clone it whole, or give the stream a `remote`"
         )

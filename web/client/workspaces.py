@@ -17,8 +17,8 @@ from moorage.runtime import paths
 from moorage.runtime.packs import Source
 from moorage.web.client.api import Api
 from moorage.web.client.blobs import upload
-from moorage.web.client.checkouts import Config, read_checkout
-from moorage.web.client.git import Git
+from moorage.web.client.checkouts import read_checkout
+from moorage.web.client.git import Config, Git
 from moorage.web.client.histories import History
 from moorage.web.client.parcels import Members, joined, tar_of, walk, write_parcel
 
@@ -65,7 +65,7 @@ class _Packing:
         self.workspace["repos"] = [{"url": url, "ref": ref} for url, ref in map(parse_repo, repos)]
         git, config = Git("." if folder is None else self._checked(folder)), Config()
         try:
-            config = git.config() if folder is not None or repos else []
+            config = git.config if folder is not None or repos else []
         except MoorageError:  # Only a repository needs git on this machine.
             if folder is not None and os.path.lexists(f"{folder}/.git"):
                 raise
