@@ -1,14 +1,27 @@
-"""GitHub's REST API for pull requests: where it is, and what its errors say."""
+"""GitHub's REST API for pull requests: where it is, what it is asked, and what its answers say."""
 
-from typing import Any
-from urllib.parse import urlsplit
+import json
+from typing import Any, Literal
+from urllib.parse import urlencode, urlsplit
 
-from moorage.model.errors import FieldError
+from attrs import asdict, frozen
+
+from moorage.model.errors import FieldError, MoorageError
 from moorage.model.logins import GitLogin
 from moorage.model.remotes import check_branch
 
 TITLE_CHARACTERS = 256
 BODY_CHARACTERS = 65_536
+
+
+@frozen
+class PullRequest:
+    title: str = ""
+    """The default is the session's, or else the branch."""
+    body: str = ""
+    base: str = ""
+    """The default is the default branch."""
+    draft: bool = False
 
 
 def pulls_of(login: GitLogin, remote: str) -> tuple[str, str]:
@@ -24,16 +37,41 @@ def pulls_of(login: GitLogin, remote: str) -> tuple[str, str]:
     return f"{root}/repos/{names[0]}/{names[1]}/pulls", names[0]
 
 
-def check_request(login: GitLogin, remote: str, title: str, body: str, base: str) -> None:
+def check_request(login: GitLogin, remote: str, request: PullRequest) -> None:
     pulls_of(login, remote)
-    if base:
-        check_branch(base, "base")
-    for name, text, most in ("title", title, TITLE_CHARACTERS), ("body", body, BODY_CHARACTERS):
+    if request.base:
+        check_branch(request.base, "base")
+    for name, text, most in (
+        ("title", request.title, TITLE_CHARACTERS),
+        ("body", request.body, BODY_CHARACTERS),
+    ):
         if len(text) > most:
             raise FieldError(name, f"a pull request's {name} has at most {most:,} characters")
 
 
-def complaint(answer: Any) -> str:
+def request_for(
+    login: GitLogin, remote: str, branch: str, request: PullRequest, *, found_if: Literal["open", "all"]
+) -> tuple[dict[str, str], bytes]:
+    """The variables and the stdin of `request_pull` in server.sh."""
+    url, owner = pulls_of(login, remote)
+    query = urlencode({"head": f"{owner}:{branch}", "base": request.base, "state": found_if})
+    return {"URL": url, "QUERY": query}, json.dumps(asdict(request) | {"head": branch}).encode()
+
+
+def address_in(printed: str) -> str:
+    """Of the pull request, from a status and an answer."""
+    status, _, text = printed.partition("\n")
+    try:
+        answer = json.loads(text)
+    except (ValueError, RecursionError):
+        raise MoorageError(f"the server answered {status[:3]}, and not as GitHub's API does") from None
+    match answer:
+        case {"html_url": str(address)} | [{"html_url": str(address)}, *_] if status in ("200", "201"):
+            return address[:2000]
+    raise MoorageError(f"GitHub answered {status[:3]}: {_complaint(answer)}")
+
+
+def _complaint(answer: Any) -> str:
     if not isinstance(answer, dict):
         return "it gave no reason"
     reasons = [answer.get("message")]

@@ -3,8 +3,8 @@
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import Literal, NamedTuple
 
+from moorage.model.changes import Changed, shown
 from moorage.model.files import Entry, is_within
 from moorage.model.globs import matcher
 from moorage.model.projects import FILE
@@ -22,36 +22,6 @@ _AGENTS_OBEY = frozenset(
 _MARKER = re.compile(rb"^(<{7} HEAD|>{7} [0-9a-f]{4,} \(.*)\r?$", re.MULTILINE)
 _STAND_IN = re.compile(r"~(HEAD|[0-9a-f]{4,} \(the task\))(_[0-9]+)?\Z")
 _WORD = re.compile(r"""[^\s'";&|()<>=]+""")
-Status = Literal["added", "modified", "deleted", "renamed"]
-_STATUS: dict[str, Status] = {"A": "added", "D": "deleted", "R": "renamed"}
-_LINK = "120000"
-
-
-class Changed(NamedTuple):
-    path: str
-    old_path: str | None
-    status: Status
-    added: int | None
-    """Lines. None for a binary file, as is `removed`."""
-    removed: int | None
-    is_link: bool
-
-
-def parse_listing(data: bytes) -> list[Changed]:
-    """From `git diff-tree -r -z -M --raw --numstat`."""
-    words, records = iter(data.decode(errors="surrogateescape").split("\0")), []
-    while (word := next(words)).startswith(":"):
-        _, mode, _, _, kind = word.split(" ")
-        letter = kind[:1]
-        old_path = next(words) if letter == "R" else None
-        records.append((next(words), old_path, _STATUS.get(letter, "modified"), mode == _LINK))
-    found = []
-    for path, old_path, status, is_link in records:
-        added, removed = (None if count == "-" else int(count) for count in word.split("\t")[:2])
-        found.append(Changed(path, old_path, status, added, removed, is_link))
-        for _ in range(3 if old_path else 1):
-            word = next(words)
-    return found
 
 
 def paths_in(texts: Iterable[str | None]) -> set[str]:
@@ -117,11 +87,6 @@ def objections(
             elif gate := next((name for name, guard in guards.items() if guard(path, was_there)), None):
                 found.append(f"{path} belongs to the gate {gate}, so a task may not change it. Undo that.")
     return list(map(shown, found[:NAMED]))
-
-
-def shown(text: str) -> str:
-    """A file's name need not be UTF-8, as a prompt and a page must."""
-    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def is_stand_in(path: str) -> bool:

@@ -1,8 +1,9 @@
 import pytest
 
 from moorage.model import stream_rules as rules
+from moorage.model.changes import Changed, parse_listing
 from moorage.model.files import Entry
-from moorage.model.stream_changes import Changed, objections, parse_listing
+from moorage.model.stream_changes import objections
 from moorage.model.stream_prompts import commit_message, review_prompt, turn_prompt, verdict_in
 from moorage.model.streams import TASK_CHARACTERS, Commit, Errand, Gate, Plan, Role, Stream, Task, Use
 from moorage.model.transcript import TEXT_CHARACTERS
@@ -55,7 +56,8 @@ def test_a_protected_link_protects_what_it_leads_to():
 
 
 def test_a_listing_gives_renames_links_and_binary_files():
-    raw = b":100644 100644 a b R090\0:old\0new\0:000000 120000 0 c A\0l\xff\0:100644 100644 d e M\0b\0"
+    raw = b":100644 100644 ids R090\0:old\0new\0:000000 120000 ids A\0l\xff\0:100644 100644 ids M\0b\0"
+    raw = raw.replace(b"ids", b"a" * 40 + b" " + b"b" * 40)
     assert parse_listing(raw + b"1\t2\t\0:old\0new\0" + b"1\t0\tl\xff\0-\t-\tb\0") == [
         Changed("new", ":old", "renamed", 1, 2, False),
         Changed("l\udcff", None, "added", 1, 0, True),

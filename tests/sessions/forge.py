@@ -98,7 +98,8 @@ class _Handler(BaseHTTPRequestHandler):
             return 401, {"message": "Bad credentials"}
         owner, pulls = name.partition("/")[0], self.server.pulls
         if self.command == "GET":
-            return 200, [each for each in pulls if [f"{owner}:{each['head']}"] == query["head"]]
+            sought = [*query["head"], *query["base"]]
+            return 200, [each for each in pulls if [f"{owner}:{each['head']}", each["base"]] == sought]
         asked, error = json.loads(body), None
         if unknown := [field for field in ("head", "base") if asked[field] not in self.server.branches(name)]:
             error = {"field": unknown[0], "code": "invalid"}

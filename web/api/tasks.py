@@ -9,9 +9,8 @@ from attrs import frozen
 from moorage.actors.coordinator.record import streams
 from moorage.actors.coordinator.streams import deeds, views
 from moorage.actors.coordinator.streams.shift import Shift
-from moorage.actors.coordinator.workspace.inspection import LISTED_FILES, PATCH_BYTES, ChangedFile, Diff
+from moorage.model.changes import PATCH_BYTES, Diff, diff_of
 from moorage.model.errors import NotFoundError
-from moorage.model.stream_changes import parse_listing, shown
 from moorage.model.streams import Task
 from moorage.web.api.operations import Within, operation
 from moorage.web.api.requests import caller, current
@@ -46,19 +45,10 @@ async def task_diff(
     change, commit = task.change, task.commit.id
 
     def read() -> TaskDiff:
-        changed, patch = parse_listing(blobs.read(change.listing)), blobs.read(change.patch)
-        files = [
-            ChangedFile(
-                path=shown(each.path),
-                old_path=each.old_path and shown(each.old_path),
-                status=each.status,
-                added=each.added,
-                removed=each.removed,
-            )
-            for each in changed[:LISTED_FILES]
-        ]
-        text, cut = patch[:patch_bytes].decode(errors="replace"), len(patch) > patch_bytes
-        return TaskDiff(commit=commit, files=files, total=len(changed), patch=text, truncated=cut, notes=[])
+        return {
+            **diff_of(blobs.read(change.listing), blobs.read(change.patch), patch_bytes),
+            "commit": commit,
+        }
 
     return await trio.to_thread.run_sync(read)
 

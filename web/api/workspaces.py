@@ -10,7 +10,8 @@ from attrs import frozen
 
 from moorage.actors.coordinator.record import sessions
 from moorage.actors.coordinator.workspace import pushing
-from moorage.actors.coordinator.workspace.inspection import PATCH_BYTES, Diff, Inspector, Listing
+from moorage.actors.coordinator.workspace.inspection import Inspector, Listing
+from moorage.model.changes import PATCH_BYTES, Diff
 from moorage.model.errors import MoorageError, UsageError
 from moorage.web.api.operations import Nothing, Stream, Within, operation
 from moorage.web.api.requests import caller, current

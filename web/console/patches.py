@@ -4,7 +4,7 @@ import re
 from itertools import groupby
 from typing import Literal, NamedTuple
 
-from moorage.actors.coordinator.workspace.inspection import ChangedFile, Diff
+from moorage.model.changes import ChangedFile, Diff
 
 LINES = 4000
 """On one page, of a file or of all the changes together."""

@@ -1,22 +1,19 @@
 """The jobs of workspace/stream.sh: what each is given, and the commit that it leaves."""
 
-import json
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
-from urllib.parse import urlencode
 
 from attrs import evolve
 
 from moorage.actors.coordinator.furnishing import AUTHOR, EMAIL
 from moorage.actors.coordinator.record import refs
 from moorage.actors.coordinator.workspace import deputies, library
-from moorage.actors.coordinator.workspace.inspection import PATCH_BYTES
 from moorage.model import github
+from moorage.model.changes import PATCH_BYTES, ForgedError, parse_listing
 from moorage.model.errors import MoorageError
 from moorage.model.files import Entry, encode_manifest, overlay
 from moorage.model.jobs import Job, Needs, Outcome, Spec
 from moorage.model.logins import GitLogin
-from moorage.model.stream_changes import parse_listing
 from moorage.model.stream_prompts import branch_of, commit_message
 from moorage.model.streams import Change, Commit, Pack, Plan, Stream, Task
 from moorage.runtime.blobs import BlobStore
@@ -25,7 +22,7 @@ JOB_SECONDS = 3600
 PACKS = 6
 """With more, all but the first are made into one."""
 
-BAD_WORK, MOVED, REFUSED, NO_BRANCH = 10, 12, 13, 14
+BAD_WORK, MOVED, NO_BRANCH = 10, 12, 14
 """Exit codes."""
 
 
@@ -60,16 +57,15 @@ def _order(
     files: Iterable[Entry] = (),
     login: GitLogin | None = None,
 ) -> Order:
-    script, tool = library("stream") + function, "curl" if function == "request_pull" else "git"
+    script = library("stream") + function
     if login:
         env = {"URL": plan.remote, "USERNAME": login.username, **env}
-        spec = deputies.spec_of(deputies.Errand("", script, env, tool, env["URL"]), plan.on, plan.remote)
+        spec = deputies.spec_of(deputies.Errand("", script, env, "git", plan.remote), plan.on, plan.remote)
     else:
-        spec = Spec(
-            ("/bin/sh", "-c", script), dict(env), needs=Needs(cpus=0, on=plan.on, tools=(tool,), sh=True)
-        )
+        needs = Needs(cpus=0, on=plan.on, tools=("git",), sh=True)
+        spec = Spec(("/bin/sh", "-c", library("server") + script), dict(env), needs=needs)
     known = pack_files("known/pack/", (pack for commit in commits if commit for pack in commit.packs))
-    outputs = ("nothing",) if function in ("land", "request_pull") else ("out", "new")
+    outputs = ("nothing",) if function == "land" else ("out", "new")
     job = Job(files=tuple(overlay([*known, *files])))
     return Order(evolve(spec, outputs=outputs, timeout_seconds=JOB_SECONDS), job)
 
@@ -120,26 +116,16 @@ def push(stream: Stream, task: Task, login: GitLogin) -> Order:
 
 
 def request(blobs: BlobStore, stream: Stream, task: Task, login: GitLogin) -> Order:
-    (url, owner), plan = github.pulls_of(login, stream.plan.remote), stream.plan
-    title, _, rest = commit_message(stream.name, task).partition("\n\n")
-    head, gates = pushed_branch(stream, task), f"\nIt passed: {', '.join(plan.gates)}." * bool(plan.gates)
-    body = json.dumps({"title": title, "head": head, "base": plan.branch, "body": rest + gates})
-    env = {"URL": url, "QUERY": urlencode({"head": f"{owner}:{head}", "base": plan.branch, "state": "all"})}
-    file = _file(blobs, "body", blobs.add(body.encode()).digest)
-    return _order(plan, "request_pull", env, files=[file], login=login)
-
-
-def address_in(printed: str) -> str:
-    """Of the pull request."""
-    status, _, text = printed.partition("\n")
-    try:
-        answer = json.loads(text)
-    except (ValueError, RecursionError):
-        raise MoorageError(f"the server answered {status[:3]}, and not as GitHub's API does") from None
-    match answer:
-        case {"html_url": str(address)} | [{"html_url": str(address)}, *_] if status in ("200", "201"):
-            return address[:2000]
-    raise MoorageError(f"GitHub answered {status[:3]}: {github.complaint(answer)}")
+    plan, (title, _, rest) = stream.plan, commit_message(stream.name, task).partition("\n\n")
+    gates = f"\nIt passed: {', '.join(plan.gates)}." * bool(plan.gates)
+    asked = github.PullRequest(title, rest + gates, plan.branch)
+    # It may run again after the pull request was merged, so a closed one counts too.
+    env, body = github.request_for(login, plan.remote, pushed_branch(stream, task), asked, found_if="all")
+    spec = deputies.spec_of(
+        deputies.Errand("", "request_pull <body", env, "curl", env["URL"]), plan.on, plan.remote
+    )
+    file = _file(blobs, "body", blobs.add(body).digest)
+    return Order(evolve(spec, timeout_seconds=JOB_SECONDS), Job(files=(file,)))
 
 
 def made_by(
@@ -160,5 +146,5 @@ def made_by(
         listing, conflicts = (blobs.read(new[name].source) for name in ("listing", "conflicts"))
         paths = tuple(conflicts.decode(errors="surrogateescape").split("\0")[:-1])
         return made, Change(new["listing"].source, new["patch"].source, len(parse_listing(listing)), paths)
-    except (ValueError, KeyError, StopIteration):
+    except (ValueError, KeyError, ForgedError):
         raise MoorageError("a job did not leave the files that it should have; check its node") from None

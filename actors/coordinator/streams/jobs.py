@@ -8,25 +8,23 @@ import trio
 from attrs import evolve
 
 from moorage.actors.coordinator.furnishing import login_command
-from moorage.actors.coordinator.record.ids import resolve
-from moorage.actors.coordinator.record.schema import Db
 from moorage.actors.coordinator.streams import endings, git_jobs
 from moorage.actors.coordinator.streams.accounts import run_on
 from moorage.actors.coordinator.streams.shift import Shift
 from moorage.actors.coordinator.tree import Coordinator
-from moorage.model.changes import is_git_id
+from moorage.actors.coordinator.workspace.deputies import REFUSED, await_end
+from moorage.model import github
+from moorage.model.changes import is_git_id, parse_listing
 from moorage.model.errors import MoorageError
 from moorage.model.files import decode_manifest
-from moorage.model.jobs import Log, Outcome, job_id
-from moorage.model.stream_changes import has_markers, is_stand_in, objections, parse_listing
+from moorage.model.jobs import Outcome, job_id
+from moorage.model.stream_changes import has_markers, is_stand_in, objections
 from moorage.model.stream_prompts import gate_feedback, quoted, tail
 from moorage.model.streams import LOG_CHARACTERS, Commit, Errand, Run, Stream, Task
-from moorage.runtime import codec
 from moorage.runtime.blobs import BlobStore
 
 Consequence = Callable[[Shift, Task], None]
 
-LOG_BYTES = 1 << 20
 MARKED_BYTES = 64 << 20
 
 _THE_WORKS_DOING = (
@@ -43,30 +41,15 @@ class _Ended(NamedTuple):
 
 
 async def _ended(coordinator: Coordinator, batch: str) -> _Ended:
-    def text(log: Log) -> str:
-        data = coordinator.blobs.tail(log.digest, LOG_BYTES) if log.digest else log.data
-        return data.decode(errors="replace")
-
-    def look(db: Db) -> _Ended | None:
-        if (row := resolve(db, batch).batch)["state"] != "done":
-            return None
-        query = "SELECT node, outcome FROM results WHERE batch = ? ORDER BY seq DESC LIMIT 1"
-        node, stored = db.execute(query, (row["number"],)).fetchone()
-        outcome = codec.loads(stored, Outcome)
-        run = evolve(run_on(db, node, row["seat"]), job=job_id(batch, 1), passed=outcome.succeeded)
-        return _Ended(run, outcome, text(outcome.stdout), text(outcome.stderr))
-
-    while True:
-        with coordinator.bulletin.watch(batch) as news:
-            if ended := await coordinator.record.read(look):
-                return ended
-            await news.wait()
+    node, seat, outcome, stdout, stderr = await await_end(coordinator, batch)
+    run = await coordinator.record.read(lambda db: run_on(db, node, seat))
+    return _Ended(evolve(run, job=job_id(batch, 1), passed=outcome.succeeded), outcome, stdout, stderr)
 
 
 def _failure(stream: Stream, doing: str, ended: _Ended) -> MoorageError:
     outcome, plan = ended.outcome, stream.plan
     known = {
-        git_jobs.REFUSED: f"the server refused the login; store another with `{login_command(plan.remote)}`",
+        REFUSED: f"the server refused the login; store another with `{login_command(plan.remote)}`",
         git_jobs.NO_BRANCH: f"{plan.remote} has no branch {plan.branch} to start from",
     }
     said = known.get(outcome.exit_code or 0) if plan.remote and doing != "the gate" else None
@@ -112,7 +95,7 @@ async def await_jobs(coordinator: Coordinator, stream: Stream, task: Task) -> Co
         case "push", git_jobs.MOVED if not stream.plan.pull_request:
             return endings.overtaken
         case "request", 0:
-            return partial(endings.requested, git_jobs.address_in(ended.stdout))
+            return partial(endings.requested, github.address_in(ended.stdout))
     doing = {"weld": "making its commit", "push": "the push"}.get(errand.kind, "the pull request")
     raise _failure(stream, doing, ended)
 

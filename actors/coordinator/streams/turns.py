@@ -1,7 +1,6 @@
 """Waiting for an agent's turn, and taking its work or its verdict out of the session."""
 
 import secrets
-from contextlib import aclosing
 from functools import partial
 from itertools import dropwhile, takewhile
 from typing import NamedTuple
@@ -18,7 +17,7 @@ from moorage.actors.coordinator.streams.accounts import run_on
 from moorage.actors.coordinator.streams.jobs import Consequence
 from moorage.actors.coordinator.tree import Coordinator
 from moorage.actors.coordinator.workspace.inspection import Inspector
-from moorage.model.changes import ForgedError, parse_bundle_head
+from moorage.model.changes import ForgedError
 from moorage.model.errors import MoorageError, NotFoundError
 from moorage.model.stream_prompts import quoted, tail, verdict_in
 from moorage.model.streams import Errand, Run, Stream, Task, Work
@@ -128,16 +127,11 @@ async def _take_work(coordinator: Coordinator, stream: Stream, task: Task, run: 
 
 async def _bundle(coordinator: Coordinator, inspector: Inspector, base: str) -> Work:
     append = partial(coordinator.blobs.append, secrets.token_hex(16))
-    read, size, found = b"", 0, None
-    async with aclosing(inspector.bundle(".", [base])) as chunks:
-        async for data in chunks:
-            if found is None and (found := parse_bundle_head(read := read + data)):
-                data = found[1]
-            if found is not None:
-                await trio.to_thread.run_sync(partial(append, size, data, end=False))
-                size += len(data)
-    if found is None:
-        raise ForgedError
+    size = 0
+    async with inspector.open_bundle(".", [base]) as (head, pack):
+        async for data in pack:
+            await trio.to_thread.run_sync(partial(append, size, data, end=False))
+            size += len(data)
     stored = await trio.to_thread.run_sync(partial(append, size, b"", end=True))
     assert stored
-    return Work(found[0].commit, stored.digest)
+    return Work(head.commit, stored.digest)

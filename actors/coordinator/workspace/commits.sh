@@ -1,7 +1,9 @@
 # The commits of one of the workspace's repositories, and the work that is not in them.
 
+# A hook that is a setting can be switched off like this from git 2.55 on.
 theirs() {
-    git -c core.fsmonitor= -c core.hooksPath=/dev/null "$@"
+    GIT_ALLOW_PROTOCOL=none git -c core.fsmonitor= -c core.hooksPath=/dev/null \
+        -c hook.reference-transaction.enabled=false "$@"
 }
 
 # Sets `head`, and `tree` to what a commit of all the work would hold. That leaves out what only --setup changed.

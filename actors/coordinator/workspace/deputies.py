@@ -14,6 +14,7 @@ from moorage.actors.coordinator.record.ids import ID_DIGITS, resolve
 from moorage.actors.coordinator.record.schema import Db
 from moorage.actors.coordinator.record.submissions import Submission
 from moorage.actors.coordinator.tree import Coordinator
+from moorage.actors.coordinator.workspace import library
 from moorage.model.bindings import parse_secrets
 from moorage.model.errors import MoorageError
 from moorage.model.jobs import LOGIN_VARIABLE, Job, Log, Needs, Outcome, Spec
@@ -22,11 +23,14 @@ from moorage.runtime import codec
 JOB_SECONDS = 240
 CANCEL_SECONDS = 5
 LOG_BYTES = 1 << 20
+REFUSED = 13
+"""The exit code of server.sh for a login that the server refused."""
 
 
 class Errand(NamedTuple):
     title: str
     script: str
+    """It may use the functions of server.sh."""
     env: Mapping[str, str]
     tool: str
     url: str
@@ -39,6 +43,37 @@ class Answer(NamedTuple):
     stderr: str
 
 
+class Ended(NamedTuple):
+    node: str | None
+    seat: str
+    outcome: Outcome
+    stdout: str
+    """Its end, as with `stderr`."""
+    stderr: str
+
+
+async def await_end(coordinator: Coordinator, batch: str) -> Ended:
+    """Of a batch of one job."""
+
+    def text(log: Log) -> str:
+        data = coordinator.blobs.tail(log.digest, LOG_BYTES) if log.digest else log.data
+        return data.decode(errors="replace")
+
+    def look(db: Db) -> Ended | None:
+        if (row := resolve(db, batch).batch)["state"] != "done":
+            return None
+        query = "SELECT node, outcome FROM results WHERE batch = ? ORDER BY seq DESC LIMIT 1"
+        node, stored = db.execute(query, (row["number"],)).fetchone()
+        outcome = codec.loads(stored, Outcome)
+        return Ended(node, row["seat"], outcome, text(outcome.stdout), text(outcome.stderr))
+
+    while True:
+        with coordinator.bulletin.watch(batch) as news:
+            if ended := await coordinator.record.read(look):
+                return ended
+            await news.wait()
+
+
 def spec_of(errand: Errand, on: tuple[str, ...], login_url: str) -> Spec:
     site = urlsplit(errand.url)
     host = site.netloc if site.port or site.scheme == "https" else f"{site.netloc}:80"
@@ -46,7 +81,7 @@ def spec_of(errand: Errand, on: tuple[str, ...], login_url: str) -> Spec:
     # It reserves no CPU, for the session itself may have reserved all that the node has.
     needs = Needs(cpus=0, controls=("net_allowlist",), on=on, tools=(errand.tool,), sh=True)
     return Spec(
-        ("/bin/sh", "-c", errand.script),
+        ("/bin/sh", "-c", library("server") + errand.script),
         dict(errand.env),
         outputs=("nothing",),
         needs=needs,
@@ -73,7 +108,7 @@ class Deputy:
         """`note` is given the batch's id, in the commit that submits it."""
         coordinator, key = self._coordinator, secrets.token_hex(16)
         piece = Submission(key, self._spec(errand), 1, 1, [None], [Job()], {"title": errand.title})
-        batch, size, outcome = key[:ID_DIGITS], 0, None
+        batch, size, ended = key[:ID_DIGITS], 0, None
 
         def submit(desk: Desk[Any]) -> str:
             note(desk.db, desk.clock.wall, batch)
@@ -87,35 +122,17 @@ class Deputy:
             try:
                 if obstacle := await coordinator.scheduler.call(submit):
                     raise MoorageError(f"the session's node cannot do that just now: {obstacle}")
-                outcome = await self._outcome(batch)
+                ended = await await_end(coordinator, batch)
             finally:
-                if outcome is None:
+                if ended is None:
                     with trio.move_on_after(CANCEL_SECONDS, shield=True):
                         await coordinator.scheduler.call(lambda desk: self._cancel(desk, batch))
         finally:
             coordinator.spools.remove(batch)
-        if outcome.reason != "exit" or outcome.exit_code is None:
+        if (outcome := ended.outcome).reason != "exit" or outcome.exit_code is None:
             raise MoorageError(f"the job {batch} did not finish: {outcome.detail or outcome.reason}")
-        return Answer(outcome.exit_code, await self._text(outcome.stdout), await self._text(outcome.stderr))
+        return Answer(outcome.exit_code, ended.stdout, ended.stderr)
 
     def _cancel(self, desk: Desk[Any], batch: str) -> None:
         if desk.db.execute("SELECT 1 FROM batches WHERE id = ?", (batch,)).fetchone():
             desk.cancel(self._user, batch)
-
-    async def _outcome(self, batch: str) -> Outcome:
-        def look(db: Db) -> Outcome | None:
-            if (row := resolve(db, batch).batch)["state"] != "done":
-                return None
-            query = "SELECT outcome FROM results WHERE batch = ? ORDER BY seq DESC LIMIT 1"
-            return codec.loads(db.execute(query, (row["number"],)).fetchone()[0], Outcome)
-
-        while True:
-            with self._coordinator.bulletin.watch(batch) as news:
-                if outcome := await self._coordinator.record.read(look):
-                    return outcome
-                await news.wait()
-
-    async def _text(self, log: Log) -> str:
-        tail = self._coordinator.blobs.tail
-        data = await trio.to_thread.run_sync(tail, log.digest, LOG_BYTES) if log.digest else log.data
-        return data.decode(errors="replace")

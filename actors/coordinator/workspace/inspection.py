@@ -1,8 +1,8 @@
 """Reading a workspace, by commands in its seat. Each answer is the agent's to forge, and is bounded."""
 
 import re
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import aclosing, asynccontextmanager
 from typing import Literal, TypedDict
 
 import trio
@@ -11,7 +11,15 @@ from moorage.actors.coordinator.errands import FailedError, output_of
 from moorage.actors.coordinator.sessions import Sessions
 from moorage.actors.coordinator.workspace import script
 from moorage.model import limits
-from moorage.model.changes import TRANSFER_BYTES, ForgedError, Record, parse_records
+from moorage.model.changes import (
+    LISTED_FILES,
+    TRANSFER_BYTES,
+    BundleHead,
+    Diff,
+    ForgedError,
+    parse_bundle_head,
+    parse_diff,
+)
 from moorage.model.channels import Run
 from moorage.model.errors import MoorageError, NotFoundError, UsageError
 from moorage.model.files import is_inside
@@ -21,37 +29,11 @@ from moorage.model.units import format_size
 SILENT_SECONDS = 240
 """Less than a client waits for an answer."""
 ANSWER_BYTES = 16 << 20
-PATCH_BYTES = 2 << 20
-LISTED_FILES = 10_000
-NOTES = 20
 MESSAGE_BYTES = 16 << 10
 
 _NOT_FOUND = 44
-Status = Literal["added", "modified", "deleted", "renamed"]
 Kind = Literal["file", "folder", "link", "other"]
 _KINDS: dict[bytes, Kind] = {b"f": "file", b"d": "folder", b"l": "link"}
-
-
-class ChangedFile(TypedDict):
-    path: str
-    old_path: str | None
-    """If it was renamed."""
-    status: Status
-    added: int | None
-    """Lines. None for a binary file, as is `removed`."""
-    removed: int | None
-
-
-class Diff(TypedDict):
-    files: list[ChangedFile]
-    """The first 10,000."""
-    total: int
-    patch: str
-    """As `git diff` prints it."""
-    truncated: bool
-    """Whether the patch was cut short."""
-    notes: list[str]
-    """What could not be compared, and why."""
 
 
 class FolderEntry(TypedDict):
@@ -128,6 +110,26 @@ class Inspector:
     def bundle(self, folder: str, known: Sequence[str]) -> AsyncGenerator[bytes, None]:
         return self.output(script("commits", "bundle", folder, *known))
 
+    @asynccontextmanager
+    async def open_bundle(
+        self, folder: str, known: Sequence[str]
+    ) -> AsyncIterator[tuple[BundleHead, AsyncIterator[bytes]]]:
+        """Its head, and its pack."""
+
+        async def pack(first: bytes) -> AsyncIterator[bytes]:
+            yield first
+            async for data in chunks:
+                yield data
+
+        async with aclosing(self.bundle(folder, known)) as chunks:
+            read = b""
+            async for data in chunks:
+                if found := parse_bundle_head(read := read + data):
+                    break
+            else:
+                raise ForgedError
+            yield found[0], pack(found[1])
+
     async def commit(self, folder: str, message: str) -> None:
         if not message.strip() or limits.argument_bytes([message], "the message") > MESSAGE_BYTES:
             raise UsageError(f"a commit's message is some text, of at most {format_size(MESSAGE_BYTES)}")
@@ -147,39 +149,3 @@ class Inspector:
     async def presets(self) -> dict[str, str]:
         tests = [word for name in SIGNS for word in ("-o", "-name", name)]
         return presets_for(_text(await self._answer("list_names", *tests[1:])).split("\n", len(SIGNS)))
-
-
-def _status(record: Record) -> Status:
-    if record.old_path != record.path:
-        return "renamed"
-    return "added" if record.old is None else "deleted" if record.new is None else "modified"
-
-
-def parse_diff(answer: bytes, patch_bytes: int) -> Diff:
-    notes, _, rest = answer.partition(b"\0")
-    listed, ended, patch = (b"\0" + rest).partition(b"\0\0")
-    words = listed.split(b"\0")[1:]
-    records, used = parse_records(words)
-    counts = iter(words[used:])
-    if not ended:
-        raise ForgedError
-    files: list[ChangedFile] = []
-    for record in records[:LISTED_FILES]:
-        if not (match := re.match(rb"([0-9]{1,12})\t([0-9]{1,12})\t|-\t-\t", next(counts, b""))):
-            raise ForgedError
-        old_path = None
-        if (status := _status(record)) == "renamed":
-            old_path = _text(record.old_path.encode(errors="surrogateescape"))
-            next(counts, None), next(counts, None)
-        added, removed = (None if count is None else int(count) for count in match.groups())
-        path = _text(record.path.encode(errors="surrogateescape"))
-        files.append(
-            {"path": path, "old_path": old_path, "status": status, "added": added, "removed": removed}
-        )
-    return {
-        "files": files,
-        "total": len(records),
-        "patch": patch[:patch_bytes].decode(errors="replace"),
-        "truncated": len(patch) > patch_bytes or bool(records and not patch_bytes),
-        "notes": [line[:300] for line in _text(notes).splitlines()[:NOTES]],
-    }

@@ -1,20 +1,9 @@
-# The job that pushes. It has nothing of the session but a pack on stdin, and a stand-in for the user's token.
+# The job that pushes, after server.sh. It has nothing of the session but a pack on stdin.
 # pushing.py knows its exit codes. It prints the name of the default branch.
 
-set -eu
-export LC_ALL=C GIT_TERMINAL_PROMPT=0 GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=http.extraHeader
-GIT_CONFIG_VALUE_0="Authorization: Basic $(printf '%s:%s' "$USERNAME" "$MOORAGE_GIT_TOKEN" | base64 | tr -d '\n')"
-export GIT_CONFIG_VALUE_0
-
-give_up() {
-    cat said >&2
-    if grep -qE 'could not read Username|Authentication failed|error: 40[13]' said; then exit 13; fi
-    exit 1
-}
-
-format=sha1
-[ ${#COMMIT} != 64 ] || format=sha256
-git init -q --bare --object-format=$format .
+sign_in
+init_for "$COMMIT" --bare .
+export GIT_DIR=. # With safe.bareRepository=explicit, as in git 3, it must be named.
 git ls-remote --symref "$URL" HEAD >listed 2>said || give_up
 default=$(sed -n 's|^ref: refs/heads/\(.*\)	HEAD$|\1|p' listed)
 echo "$default"

@@ -1,43 +1,27 @@
 """`session push`: one branch goes from the seat to a git server by way of a deputy, and so does `--pr`."""
 
-import json
 import time
 from collections.abc import AsyncIterator
-from contextlib import aclosing
 from functools import partial
-from typing import Any, TypedDict
-from urllib.parse import urlencode
+from typing import TypedDict
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from moorage.actors.coordinator.furnishing import login_command
 from moorage.actors.coordinator.record import ledger, logins, sessions
 from moorage.actors.coordinator.record.schema import Db
 from moorage.actors.coordinator.tree import Coordinator
 from moorage.actors.coordinator.workspace import library
-from moorage.actors.coordinator.workspace.deputies import Answer, Deputy, Errand
+from moorage.actors.coordinator.workspace.deputies import REFUSED, Answer, Deputy, Errand
 from moorage.actors.coordinator.workspace.inspection import Inspector
 from moorage.model import github
-from moorage.model.changes import BundleHead, ForgedError, parse_bundle_head
+from moorage.model.changes import BundleHead
 from moorage.model.errors import FieldError, MoorageError
+from moorage.model.github import PullRequest
 from moorage.model.logins import GitLogin
 from moorage.model.remotes import check_branch, plain_remote
 
-_DEFAULT_BRANCH, _NEEDS_HISTORY, _BEHIND, _REFUSED = 10, 11, 12, 13
-
-_CURL = """curl -sS -w '\\n%{http_code}' -H "Authorization: Bearer $MOORAGE_GIT_TOKEN" \
--H 'Accept: application/vnd.github+json' -H 'X-GitHub-Api-Version: 2022-11-28' --url "$URL" """
-_POST = "-H 'Content-Type: application/json' --data-binary @-"
-
-
-@frozen
-class PullRequest:
-    title: str = ""
-    """The default is the session's, or else the branch."""
-    body: str = ""
-    base: str = ""
-    """The default is the default branch."""
-    draft: bool = False
+_DEFAULT_BRANCH, _NEEDS_HISTORY, _BEHIND = 10, 11, 12
 
 
 @frozen
@@ -74,7 +58,7 @@ async def push(coordinator: Coordinator, inspector: Inspector, row: sessions.Row
     if login is None:
         raise MoorageError(f"you have no login for {url}; store one with `{login_command(url)}`")
     if request := order.pull_request:
-        github.check_request(login, url, request.title, request.body, request.base)
+        github.check_request(login, url, request)
     if order.commit:
         await inspector.commit(folder, order.commit)
     pusher = _Pusher(coordinator, inspector, row, folder, url, login, order)
@@ -103,15 +87,12 @@ def _explain(answer: Answer, url: str, branch: str) -> str:
     return {
         _DEFAULT_BRANCH: f"{branch} is the default branch; name another, or add --allow-default-branch",
         _BEHIND: f"{branch} on the server has commits that the session lacks; name another, or add --force",
-        _REFUSED: f"the server refused your login for a push; store another with `{login_command(url)}`",
+        REFUSED: f"the server refused your login for a push; store another with `{login_command(url)}`",
     }.get(answer.code, f"the push to {url} failed:\n{said}")
 
 
-async def _chain(first: bytes, rest: AsyncIterator[bytes] | None = None) -> AsyncIterator[bytes]:
-    yield first
-    if rest is not None:
-        async for data in rest:
-            yield data
+async def _once(data: bytes) -> AsyncIterator[bytes]:
+    yield data
 
 
 @frozen
@@ -137,14 +118,8 @@ class _Pusher:
 
     async def attempt(self, *, thin: bool) -> tuple[str, Answer]:
         """If `thin`, the seat leaves out what the server had when it was last asked."""
-        order, read = self.order, b""
-        async with aclosing(self.inspector.bundle(self.folder, ["origin"] if thin else [])) as chunks:
-            async for data in chunks:
-                if found := parse_bundle_head(read := read + data):
-                    break
-            else:
-                raise ForgedError
-            head, rest = found
+        order = self.order
+        async with self.inspector.open_bundle(self.folder, ["origin"] if thin else []) as (head, pack):
             _demand_committed(head)
             env = {
                 "URL": self.url,
@@ -158,37 +133,20 @@ class _Pusher:
             }
             errand = Errand(f"session push {self.row['id']}", library("push"), env, "git", self.url)
             facts = {"commit": head.commit, "force": order.force}
-            return head.commit, await self._run(errand, _chain(rest, chunks), "session.pushing", **facts)
-
-    async def _ask_github(self, url: str, body: object = None) -> tuple[int, Any]:
-        errand = Errand(
-            f"session push {self.row['id']} --pr", _CURL + _POST * bool(body), {"URL": url}, "curl", url
-        )
-        stdin = _chain(json.dumps(body).encode() if body else b"")
-        answer = await self._run(errand, stdin, "session.requesting_pull")
-        text, _, status = answer.stdout.rpartition("\n")
-        if answer.code:
-            raise MoorageError(answer.stderr.strip()[-500:])
-        try:
-            return int(status), json.loads(text)
-        except (ValueError, RecursionError):
-            raise MoorageError(f"{url} answered {status[:3]}, and not as GitHub's API does") from None
+            return head.commit, await self._run(errand, pack, "session.pushing", **facts)
 
     async def request_pull(self, request: PullRequest, default_branch: str) -> str:
         """One that is open already will do, so that the same command can be given again."""
-        (pulls, owner), branch = github.pulls_of(self.login, self.url), self.order.branch
+        branch = self.order.branch
         if not (base := request.base or default_branch):
             raise MoorageError("the repository has no default branch; give --base")
-        title = request.title or self.row["title"] or branch
-        body = {"title": title, "head": branch, "base": base, "body": request.body, "draft": request.draft}
-        status, answer = await self._ask_github(pulls, body)
-        if status == 422 and "already exists" in github.complaint(answer):
-            query = urlencode({"head": f"{owner}:{branch}", "base": base, "state": "open"})
-            status, answer = await self._ask_github(f"{pulls}?{query}")
-        match answer:
-            case {"html_url": str(address)} | [{"html_url": str(address)}, *_] if status in (200, 201):
-                return address
-        raise MoorageError(f"GitHub answered {status}: {github.complaint(answer)}")
+        request = evolve(request, title=request.title or self.row["title"] or branch, base=base)
+        env, body = github.request_for(self.login, self.url, branch, request, found_if="open")
+        errand = Errand(f"session push {self.row['id']} --pr", "request_pull", env, "curl", env["URL"])
+        answer = await self._run(errand, _once(body), "session.requesting_pull")
+        if answer.code:
+            raise MoorageError(answer.stderr.strip()[-500:])
+        return github.address_in(answer.stdout)
 
 
 def _demand_committed(head: BundleHead) -> None:

@@ -2,16 +2,12 @@
 # has, in known/pack, and perhaps new ones. No agent has touched anything else, so no hook or setting is its.
 #
 # A job that makes a commit prints its id, and leaves its files in out/ and the pack of what is new in new/.
+# It follows server.sh.
 
-set -eu
-export LC_ALL=C GIT_TERMINAL_PROMPT=0 GIT_CONFIG_NOSYSTEM=1 GIT_CONFIG_GLOBAL=/dev/null
-top=$PWD
+export GIT_CONFIG_NOSYSTEM=1 GIT_CONFIG_GLOBAL=/dev/null
 
-# The argument is any id, whose length tells the kind of hash.
 open_repository() {
-    format=sha1
-    [ ${#1} != 64 ] || format=sha256
-    git init -q --template= --object-format=$format out
+    init_for "$1" out
     cd out
     mkdir -p "$top/known/pack" "$top/new" .git/info
     export GIT_ALTERNATE_OBJECT_DIRECTORIES="$top/known"
@@ -68,17 +64,9 @@ take_offer() {
     hand_over "$OFFERED" "$KEPT"
 }
 
-give_up() {
-    cat "$top/said" >&2
-    if grep -qE 'could not read Username|Authentication failed|error: 40[13]' "$top/said"; then exit 13; fi
-    exit 1
-}
-
 # Sets `there` to the server's commit for a ref, if it has that.
 look_up() {
-    export GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=http.extraHeader
-    GIT_CONFIG_VALUE_0="Authorization: Basic $(printf '%s:%s' "$USERNAME" "$MOORAGE_GIT_TOKEN" | base64 | tr -d '\n')"
-    export GIT_CONFIG_VALUE_0
+    sign_in
     git ls-remote "$URL" "$1" >"$top/listed" 2>"$top/said" || give_up
     there=$(awk -v ref="$1" '$2 == ref { print $1 }' "$top/listed")
 }
@@ -115,16 +103,4 @@ land() {
     fi
     fetch "refs/heads/$BRANCH" "$BASE"
     git merge-base --is-ancestor "$COMMIT" "$there" || exit 12
-}
-
-ask_github() {
-    curl -sS -o answer -w '%{http_code}\n' -H "Authorization: Bearer $MOORAGE_GIT_TOKEN" \
-        -H 'Accept: application/vnd.github+json' -H 'X-GitHub-Api-Version: 2022-11-28' "$@" >status
-}
-
-# It prints the status and the answer. One that was opened before will do.
-request_pull() {
-    ask_github --url "$URL?$QUERY"
-    grep -q html_url answer || ask_github -H 'Content-Type: application/json' --data-binary @body --url "$URL"
-    cat status answer
 }
