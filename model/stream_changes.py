@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from moorage.model.changes import Changed, shown
 from moorage.model.files import Entry, is_within
@@ -11,6 +11,8 @@ from moorage.model.projects import FILE
 from moorage.model.streams import Gate, Plan
 
 NAMED = 10
+STEPS = 256
+"""On the way along one path. Links may form a loop."""
 
 _AGENTS_OBEY = frozenset(
     (
@@ -30,36 +32,44 @@ def paths_in(texts: Iterable[str | None]) -> set[str]:
     return {word.removeprefix("./").rstrip("/") or "." for word in words}
 
 
-def _guard(gate: Gate) -> Callable[[str, bool], bool]:
-    """It is given a path, and whether the base has that."""
-    if gate.protect is not None:
-        matches = matcher(gate.protect)
-        return lambda path, _: matches(path)
-    if gate.kind == "verdict":
-        return lambda path, _: not _AGENTS_OBEY.isdisjoint(path.lower().split("/"))
+def _way(path: str, links: Mapping[str, str]) -> list[str]:
+    """Each place that is passed on the way along a path, links included. The last is where it leads."""
+    ahead, here, way = path.split("/")[::-1], "", list[str]()
+    while ahead and len(way) < STEPS:
+        way.append(here := posixpath.normpath(posixpath.join(here, ahead.pop())))
+        if here in links:
+            ahead += links[here].split("/")[::-1]
+            here = posixpath.dirname(here)
+    return way
+
+
+def _guard(gate: Gate, links: Mapping[str, str]) -> Callable[[str, bool], bool]:
+    """It is given a path, and whether the base has that. What a protected link leads to is protected too,
+    and so is each link on the way to a protected file."""
     specs = [trial.spec for trial in gate.trials]
     # What a setup installs comes first on the command's PATH.
     setups = [spec.setup.command for spec in specs if spec.setup]
     named = paths_in([*setups, *(word for spec in specs for word in spec.command)])
-    return lambda path, was_there: was_there and path in named
+    given = named if gate.protect is None else gate.protect
+    ways = [_way(path, links) for path in given if not path.startswith("/")]
+    ends = {*given, *(way[-1] for way in ways)}
 
+    def is_obeyed(path: str) -> bool:
+        return not _AGENTS_OBEY.isdisjoint(path.lower().split("/"))
 
-def _through_links(
-    guard: Callable[[str, bool], bool], checkout: Sequence[Entry]
-) -> Callable[[str, bool], bool]:
-    """What a protected link leads to is protected too."""
-    links = {
-        each.path: posixpath.normpath(posixpath.join(posixpath.dirname(each.path), each.source))
-        for each in checkout
-        if each.kind == "link"
-    }
-    targets: list[str] = []
-    reached = [path for path in links if guard(path, True)]
+    covers_new = gate.protect is not None or gate.kind == "verdict"
+    covers = matcher([*ends]) if gate.protect is not None else is_obeyed if covers_new else ends.__contains__
+    unreached, targets = set(links), list[str]()
+    reached = set(filter(covers, unreached))
     while reached:
-        newest = [links.pop(path) for path in reached]
-        targets += newest
-        reached = [path for path in links if is_within(path, *newest)]
-    return lambda path, was_there: guard(path, was_there) or is_within(path, *targets)
+        unreached -= reached
+        ways += (newest := [_way(path, links) for path in reached])
+        targets += (newest_ends := [way[-1] for way in newest])
+        reached = {path for path in unreached if is_within(path, *newest_ends)}
+    passed = {place for way in ways for place in way}
+    return lambda path, was_there: (
+        ((was_there or covers_new) and (covers(path) or path in passed)) or is_within(path, *targets)
+    )
 
 
 def objections(
@@ -71,7 +81,10 @@ def objections(
         else f"{path} still has the markers of a conflict."
         for path in unsettled
     ]
-    guards = {name: _through_links(_guard(gate), checkout) for name, gate in plan.gates.items()}
+    # One of the task's own that mattered would be refused itself, so it cannot make these many or long.
+    own = {file.path for file in changed}
+    links = {each.path: each.source for each in checkout if each.kind == "link" and each.path not in own}
+    guards = {name: _guard(gate, links) for name, gate in plan.gates.items()}
     present = {entry.path for entry in checkout}
     is_read = any(gate.kind != "approval" for gate in plan.gates.values())
     for file in changed:

@@ -3,9 +3,10 @@ import pytest
 from moorage.model import stream_rules as rules
 from moorage.model.changes import Changed, parse_listing
 from moorage.model.files import Entry
+from moorage.model.jobs import Spec
 from moorage.model.stream_changes import objections
 from moorage.model.stream_prompts import commit_message, review_prompt, turn_prompt, verdict_in
-from moorage.model.streams import TASK_CHARACTERS, Commit, Errand, Gate, Plan, Role, Stream, Task, Use
+from moorage.model.streams import TASK_CHARACTERS, Commit, Errand, Gate, Plan, Role, Stream, Task, Trial, Use
 from moorage.model.transcript import TEXT_CHARACTERS
 
 
@@ -53,6 +54,27 @@ def test_a_protected_link_protects_what_it_leads_to():
     checkout = [Entry(path, "link", to) for path, to in links.items()]
     (found,) = objections(plan, changed, checkout + [Entry(each.path, "file") for each in changed], [])
     assert found.startswith("scripts/all.sh belongs to the gate tests")
+
+
+@pytest.mark.parametrize(
+    "gate",
+    [
+        Gate("", "command", protect=("ci/*.sh",)),
+        Gate("", "command", trials=(Trial("", Spec(("/bin/sh", "-c", "sh ci/check.sh"))),)),
+        Gate("", "command", trials=(Trial("", Spec(("sh", "docs/..//check"))),)),
+    ],
+)
+@pytest.mark.parametrize(
+    ("path", "refused"),
+    [("ci", True), ("tools/ci/check.sh", True), ("tools/ci/notes", False), ("bin", False)],
+)
+def test_a_protected_file_is_not_reached_by_a_linked_folder_on_its_way(gate, path, refused):
+    links = {"check": "ci/check.sh", "ci": "tools/ci"}
+    checkout = [Entry(name, "link", to) for name, to in links.items()] + [Entry(path, "file")] * (
+        path != "ci"
+    )
+    changed = [Changed(path, None, "modified", 1, 1, path == "ci")]
+    assert bool(objections(Plan(("tests",), {}, {"tests": gate}, "main"), changed, checkout, [])) == refused
 
 
 def test_a_listing_gives_renames_links_and_binary_files():
