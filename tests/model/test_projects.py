@@ -91,6 +91,11 @@ def test_a_grant_is_asked_for_again_when_the_command_that_gets_it_changes():
     assert set(second) - set(first) == {'gates.tests.command: ["/bin/sh", "-c", "curl test"]'}
 
 
+def test_naming_an_approver_is_a_grant():
+    project = parse_project(GOOD.replace("approval = true", 'approval = true\napprovers = ["eve"]'))
+    assert stream_grants(project) == ['gates.yes.approvers: "eve"']
+
+
 def test_the_manuals_examples_are_valid():
     examples = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/streams.md").read_text(), re.DOTALL)
     assert len([parse_project(each) for each in examples]) > 1

@@ -51,6 +51,8 @@ def stream_grants(project: Project) -> list[str]:
             table = project.roles[role]
             lines += _lines(f"roles.{role}", grants_in(table) | {"mcp": table.get("mcp", ())})
         for step in filter(project.gates.__contains__, stream["steps"]):
+            # They can have it land, and can set its agents to work with the user's logins.
+            lines += _lines(f"gates.{step}", {"approvers": project.gates[step].get("approvers", ())})
             for table in (project.gates[step] | own for own in project.gates[step].get("environments", [{}])):
                 if grants := grants_in(table):  # What gets them is as much a part of it.
                     lines += _lines(f"gates.{step}", grants | {"command": [list(table["command"])]})
