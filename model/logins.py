@@ -110,6 +110,8 @@ def tokens_in(text: str) -> list[str]:
             match waiting.pop():
                 case dict() as table:
                     waiting += table.values()
+                case list() as members:
+                    waiting += members
                 case str() as found:
                     yield found
 

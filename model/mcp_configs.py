@@ -8,6 +8,7 @@ import json
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -19,6 +20,7 @@ from moorage.model.logins import site_of, text_of
 from moorage.model.mcp import (
     HOME_PATH,
     NAME_CHARACTERS,
+    SERVER_BYTES,
     SERVERS_PER_USER,
     WORK_PATH,
     Server,
@@ -37,11 +39,12 @@ _IN_SEAT = {
     **dict.fromkeys(("userHome", "HOME", "USERPROFILE"), HOME_PATH),
     **dict.fromkeys(("pathSeparator", "/"), "/"),
 }
-_BRACED = r"\$\{(?:(?P<kind>\w+):(?!-))?(?P<name>[^}:]+)(?::-(?P<default>[^}]*))?\}"
+# With no bounds, each opening that is never closed would be followed to the end of the text.
+_BRACED = r"\$\{(?:(?P<kind>\w+):(?!-))?(?P<name>[^{}:]+)(?::-(?P<default>[^}]{0,1000}+))?\}"
 _VARIABLES = {
     "usual": re.compile(_BRACED),
     "gemini": re.compile(rf"{_BRACED}|\$(?P<bare>[A-Za-z_]\w*)"),
-    "opencode": re.compile(r"\{(?P<kind>env|file):(?P<name>[^}]+)\}"),
+    "opencode": re.compile(r"\{(?P<kind>env|file):(?P<name>[^{}]+)\}"),
     "literal": re.compile("(?!)"),
 }
 _LAUNCHERS = (
@@ -85,9 +88,11 @@ def findings(data: bytes, path: str, around: Surroundings) -> list[Finding]:
     """Raises UsageError if the file cannot be understood. No message repeats a value."""
     if len(data) > FILE_BYTES:
         raise UsageError(f"it is larger than {format_size(FILE_BYTES)}")
-    entries = list(_entries(_parse(text_of(data, "it"), path), path, around.project))
+    entries = list(
+        islice(_entries(_parse(text_of(data, "it"), path), path, around.project), SERVERS_PER_USER + 1)
+    )
     if len(entries) > SERVERS_PER_USER:
-        raise UsageError(f"it has {len(entries):,} servers, and a user at most {SERVERS_PER_USER}")
+        raise UsageError(f"it has more servers than the {SERVERS_PER_USER} that a user can have")
     found = []
     for given, entry, dialect, objection in entries:
         name = re.sub(r"[^\w-]+", "-", given, flags=re.ASCII).strip("-_")[:NAME_CHARACTERS] or given[:80]
@@ -174,6 +179,8 @@ def _entries(top: Table, path: str, project: str) -> Iterator[tuple[str, object,
 def _text(value: object, what: str) -> str:
     if isinstance(value, dict | list) or value is None:
         raise UsageError(f"its {what} must be text")
+    if isinstance(value, str) and len(value) > SERVER_BYTES:
+        raise UsageError(f"a server's words and values take at most {format_size(SERVER_BYTES)}")
     return json.dumps(value) if isinstance(value, bool) else str(value)
 
 

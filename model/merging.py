@@ -19,6 +19,12 @@ Local = Version | Literal["other"] | None
 _GIT = re.compile(r"(\.git|git~[0-9]+)[. ]*(:.*)?", re.DOTALL)
 
 
+def folded(path: str) -> str:
+    """Equal for any two that some file system takes for the same."""
+    visible = path if path.isascii() else "".join(c for c in path if unicodedata.category(c) != "Cf")
+    return unicodedata.normalize("NFKC", visible).casefold()
+
+
 def unsafe(path: str) -> str:
     """Why nothing may be written there, if so. File systems ignore case, invisible characters and final dots,
     and have short names and streams, so `.git` has many spellings."""
@@ -26,8 +32,7 @@ def unsafe(path: str) -> str:
         return "it leads out of the folder"
     if len(path) > PATH_CHARACTERS or path.count("/") > DEPTH:
         return f"it is longer than {PATH_CHARACTERS:,} characters, or deeper than {DEPTH} folders"
-    visible = path if path.isascii() else "".join(c for c in path if unicodedata.category(c) != "Cf")
-    if any(map(_GIT.fullmatch, re.split(r"[/\\]", unicodedata.normalize("NFKC", visible).casefold()))):
+    if any(map(_GIT.fullmatch, re.split(r"[/\\]", folded(path)))):
         return "git would take it for its own, and might run it"
     return ""
 
@@ -37,13 +42,15 @@ class Pulled(NamedTuple):
     last: Version | None
 
 
+def is_undone(earlier: Mapping[str, Pulled], ours: Callable[[str], Local]) -> bool:
+    """Whether all that the last pull brought has been taken back, as by `git stash`."""
+    return all(ours(path) == each.start for path, each in earlier.items())
+
+
 def sides(
-    start: Side, now: Side, earlier: Mapping[str, Pulled], ours: Callable[[str], Local]
+    start: Side, now: Side, earlier: Mapping[str, Pulled]
 ) -> tuple[dict[str, Version | None], dict[str, Version | None]]:
-    """The base and the session's side of the merge. The base is what the last pull to this folder brought,
-    unless all of that has been undone there, as by `git stash`."""
-    if all(ours(path) == each.start for path, each in earlier.items()):
-        earlier = {}
+    """The base and the session's side of the merge. The base is what the last pull to this folder brought."""
     base = {**start, **{path: each.last for path, each in earlier.items()}}
     return base, {**{path: each.start for path, each in earlier.items()}, **now}
 

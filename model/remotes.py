@@ -8,7 +8,9 @@ from moorage.model.errors import FieldError
 
 URL_CHARACTERS = 2000
 
-_SSH = re.compile(r"ssh://(?:[^@/]+@)?([\w.-]+)(?::22)?/(.+)|(?:[^@/:]+@)?([\w.-]+):(?!//)/?(.+)", re.ASCII)
+_SSH = re.compile(
+    r"ssh://(?:[^@/]+@)?([\w.-]+)(?::22)?/(.+)|(?![A-Za-z]:)(?:[^@/:]+@)?([\w.-]+):(?!//)/?(.+)", re.ASCII
+)
 _HOST = re.compile(r"([\w.-]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?", re.ASCII)
 _PATH = re.compile(r"(/(?!\.+(/|$))[\w.~+%@-]+)+", re.ASCII)
 _NO_BRANCH = re.compile(r"[\0- \x7f~^:?*\[\\]|\.\.|@\{|//|^[-/.+]|/\.|[/.]$|\.lock(/|$)|^(@|HEAD)$")

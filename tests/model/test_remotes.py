@@ -33,6 +33,7 @@ def test_an_address_is_brought_to_one_spelling(text, url, ref):
 @pytest.mark.parametrize(
     "text",
     [
+        "C:/work/api",
         *("", "../here", "file:///etc", "git://example.org/a", "ssh://example.org:2222/a", "ext::sh -c id"),
         *(
             "https://example.org",

@@ -154,6 +154,12 @@ def test_what_the_user_undid_stays_undone_until_asked_for(bring, project):
     assert bring(changes, afresh=True).files == {"poem": "modified"}
 
 
+def test_a_file_that_both_sides_have_taken_back_is_forgotten(bring, project):
+    bring({"other": (None, "o")})
+    (project / "other").unlink()
+    assert bring({}) == ({}, {}, {}, [])
+
+
 def test_an_input_that_the_folder_never_had_is_no_conflict(bring):
     assert bring({"notes/a": ("old", "new")}, inputs={"notes"}).files == {"notes/a": "added"}
 

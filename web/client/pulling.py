@@ -10,7 +10,7 @@ from typing import NamedTuple
 from moorage.model.changes import Version
 from moorage.model.errors import MoorageError
 from moorage.model.files import is_within, parents
-from moorage.model.merging import Local, Pulled, merge, sides
+from moorage.model.merging import Local, Pulled, is_undone, merge, sides
 from moorage.runtime import paths, system
 from moorage.web.client.destination import Destination
 from moorage.web.client.receipts import Receipts
@@ -55,7 +55,9 @@ def pull(
     for side in start, now, everything:
         for path in left_out:
             side.pop(path, None)
-    base, theirs = sides(start, now, earlier, destination.look)
+    if is_undone(earlier, destination.look):
+        earlier = {}
+    base, theirs = sides(start, now, earlier)
     if vacant:
         base, theirs = dict.fromkeys(everything), everything
     for path in base.keys() - earlier.keys():
