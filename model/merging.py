@@ -1,12 +1,11 @@
 """The rules of `session pull`: which paths may be written, and how the session's changes meet local ones."""
 
-import re
-import unicodedata
 from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
 
 from moorage.model.changes import Version
 from moorage.model.files import is_inside
+from moorage.model.names import is_gits
 
 PATH_CHARACTERS = 1024
 DEPTH = 64
@@ -16,23 +15,14 @@ Side = Mapping[str, Version | None]
 Local = Version | Literal["other"] | None
 """`other` is a device, a pipe or a socket. A folder counts as no file."""
 
-_GIT = re.compile(r"(\.git|git~[0-9]+)[. ]*(:.*)?", re.DOTALL)
-
-
-def folded(path: str) -> str:
-    """Equal for any two that some file system takes for the same."""
-    visible = path if path.isascii() else "".join(c for c in path if unicodedata.category(c) != "Cf")
-    return unicodedata.normalize("NFKC", visible).casefold()
-
 
 def unsafe(path: str) -> str:
-    """Why nothing may be written there, if so. File systems ignore case, invisible characters and final dots,
-    and have short names and streams, so `.git` has many spellings."""
+    """Why nothing may be written there, if so."""
     if not is_inside(path):
         return "it leads out of the folder"
     if len(path) > PATH_CHARACTERS or path.count("/") > DEPTH:
         return f"it is longer than {PATH_CHARACTERS:,} characters, or deeper than {DEPTH} folders"
-    if any(map(_GIT.fullmatch, re.split(r"[/\\]", folded(path)))):
+    if is_gits(path):
         return "git would take it for its own, and might run it"
     return ""
 

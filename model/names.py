@@ -3,6 +3,7 @@ two for one if they differ only by case or by how an accent is encoded. Windows 
 names as devices, streams, other folders or other files."""
 
 import os.path
+import re
 import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -24,6 +25,14 @@ _DEVICES = frozenset(
         *(a + b for a in ("COM", "LPT") for b in "123456789¹²³"),
     ]
 )
+_GIT = re.compile(r"(\.git|git~[0-9]+)[. ]*(:.*)?", re.DOTALL)
+
+
+def is_gits(path: str) -> bool:
+    """Whether some file system takes a part of it for `.git`. They ignore case, invisible characters and
+    final dots, and have short names and streams."""
+    visible = path if path.isascii() else "".join(c for c in path if unicodedata.category(c) != "Cf")
+    return any(map(_GIT.fullmatch, re.split(r"[/\\]", unicodedata.normalize("NFKC", visible).casefold())))
 
 
 def fault(name: str, system: str) -> str:

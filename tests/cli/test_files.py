@@ -150,6 +150,22 @@ def test_an_output_never_lands_outside_through_a_local_link_or_in_git(moorage, t
     assert os.listdir(tmp_path / "elsewhere") == [] and os.listdir(moorage.cwd) == ["out"]
 
 
+def test_no_output_is_something_that_git_would_obey(moorage):
+    script = """mkdir -p out/bare/objects out/bare/refs out/.Git. out/plain
+        echo 'ref: refs/heads/a' > out/bare/HEAD
+        touch out/bare/config out/bare/objects/a out/bare/refs/a out/.Git./config out/plain/HEAD"""
+    said = moorage("run", "-o", "out", "--shell", script, code=125).stderr
+    assert "git would take its folder for a repository" in said and "files in .git are left out" in said
+    assert [str(path.relative_to(moorage.cwd)) for path in moorage.cwd.rglob("*") if path.is_file()] == [
+        "out/plain/HEAD"
+    ]
+    script = "cd out/plain; touch {}"
+    said = moorage(
+        "map", "-o", "out/plain/{}", "--shell", script, ":::", "config", "commondir", code=125
+    ).stderr
+    assert "'out/plain/commondir' of job" in said and not (moorage.cwd / "out/plain/commondir").exists()
+
+
 def test_two_jobs_that_write_one_path_lose_nothing(moorage):
     done = moorage("map", "--json", "-o", "*.txt", "--shell", "echo {} > r.txt", ":::", "a", "b", code=125)
     assert "both wrote 'r.txt'" in done.stderr

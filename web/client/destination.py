@@ -15,6 +15,7 @@ from moorage.model.names import Spelling
 from moorage.runtime import paths, system
 from moorage.runtime.files import new_folder
 from moorage.runtime.packs import describe
+from moorage.web.client import repositories
 from moorage.web.client.inputs import mode_of
 
 
@@ -71,23 +72,13 @@ class Destination:
         if system.NAME != "linux":
             found = _unspellable(theirs) | found
         safe = [path for path in theirs if path not in found]
-        coming = {each.lower() for path in safe if theirs[path] for each in (path, *parents(path))}
-
-        def has(folder: str, name: str) -> bool:
-            return (folder + name).lower() in coming or os.path.lexists(f"{self._folder}/{folder}{name}")
-
-        # Git needs no `.git`: it takes any folder with these for a repository, and obeys its `config`.
-        repositories = {
-            folder
-            for folder in {"", *(f"{parent}/" for path in safe for parent in parents(path))}
-            if has(folder, "HEAD")
-            and (has(folder, "commondir") or (has(folder, "objects") and has(folder, "refs")))
-        }
+        bare = repositories.Repositories(self._folder)
+        bare.expect(filter(theirs.get, safe))
         for path in safe:
             if is_within(f"{self._folder}/{path}", self._private):
                 found[path] = "it is in Moorage's own home"
-            elif repositories and repositories & {"", *(f"{parent}/" for parent in parents(path))}:
-                found[path] = "git would take its folder for a repository, and might run what is in it"
+            elif bare.hold(path):
+                found[path] = repositories.WHY
             elif (
                 (new := theirs[path])
                 and new.mode == "link"

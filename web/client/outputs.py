@@ -13,9 +13,10 @@ from unicodedata import normalize
 
 from moorage.model.errors import MoorageError
 from moorage.model.files import Entry, check_entries, decode_manifest, is_within, link_stays_inside
-from moorage.model.names import Spelling
+from moorage.model.names import Spelling, is_gits
 from moorage.runtime import paths, system
 from moorage.runtime.packs import Piece, describe
+from moorage.web.client import repositories
 from moorage.web.client.api import Api
 from moorage.web.client.blobs import download
 
@@ -44,6 +45,7 @@ class Delivery:
         self.written: list[str] = []
         self._api = api
         self._folder = paths.realpath(folder)
+        self._repositories = repositories.Repositories(self._folder)
         self._claims: dict[str, tuple[str, Entry]] = {}
         self._pending: list[Entry] = []
         self._left_git = False
@@ -98,8 +100,10 @@ class Delivery:
 
     def add(self, row: Row, *, prefix: str = "") -> None:
         """Plan to write a job's files."""
-        for entry in self.claim(row, prefix):
-            if ".git" in entry.path.lower().split("/"):
+        entries = self.claim(row, prefix)
+        self._repositories.expect(entry.path for entry in entries)
+        for entry in entries:
+            if is_gits(entry.path):
                 self._left_git = True
             elif problem := self._objection(entry):
                 self.problems.append(f"{entry.path!r} of job {row['id']} was not written: {problem}")
@@ -111,8 +115,12 @@ class Delivery:
         parent = paths.realpath(os.path.dirname(path))
         if not self._holds(parent):
             return "it would land outside the current folder, through a link"
-        if ".git" in parent[len(self._folder) :].lower().split("/"):
+        if is_gits(within := parent[len(self._folder) :].lstrip("/")):
             return "it would land in .git, through a link"
+        if self._repositories.hold(entry.path) or (
+            within != os.path.dirname(entry.path) and self._repositories.hold(f"{within}/.")
+        ):
+            return f"{repositories.WHY}; have the job make a bundle or an archive"
         if entry.kind == "link" and not (
             link_stays_inside(entry.path, entry.source)
             and self._holds(paths.realpath(f"{parent}/{entry.source}"))
