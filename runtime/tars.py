@@ -2,7 +2,7 @@
 
 Some Pythons that Moorage runs on go round for ever where a size is negative (CVE-2025-8194), and take time
 and memory that grow with the square of a pax header's length (CVE-2024-6232). They hold the interpreter's
-lock meanwhile, so a thread is no shelter. The caller still bounds how much one header may make it read.
+lock meanwhile, so a thread is no shelter. All of them hold a header of any length in memory.
 """
 
 import io
@@ -11,6 +11,9 @@ import tarfile
 from types import SimpleNamespace
 from typing import Any
 
+HEADER_BYTES = 1 << 20
+
+_LONG_TYPES = tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK
 _PAX_TYPES = tarfile.XHDTYPE, tarfile.XGLTYPE, tarfile.SOLARIS_XHDTYPE
 _RECORD_START = re.compile(rb"([0-9]{1,20}) [^=]+=")
 _LONG_NUMBER = re.compile(rb"[0-9]{20,}")
@@ -23,6 +26,8 @@ class Header(tarfile.TarInfo):
         """`tarfile` offers this to subclasses. It is called for each header, before what follows is read."""
         if self.size < 0:
             raise tarfile.ReadError("a size is negative")
+        if self.type in (*_LONG_TYPES, *_PAX_TYPES) and self.size > HEADER_BYTES:
+            raise tarfile.ReadError("a header is too long")
         if self.type in _PAX_TYPES:
             _check_records(body := archive.fileobj.read(self.size + -self.size % tarfile.BLOCKSIZE))
             _put_back(archive, body)

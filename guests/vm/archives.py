@@ -133,6 +133,8 @@ class _Source:
         self._held = self._held or trio.from_thread.run(self._more)
         piece, self._held = self._held[:count], self._held[count:]
         self._position += len(piece)
+        if not piece and self._position < self._next_header:  # `tarfile` would go on skipping nothing.
+            raise ValueError("unexpected end of data")
         if self._position > self._next_header + _MAX_HEADER_BYTES:
             raise ValueError("a header is too long")
         return piece

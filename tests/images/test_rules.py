@@ -54,7 +54,7 @@ def test_a_root_tells_its_architecture_and_whether_it_has_a_desktop(file, mode):
         (tar_of({"manifest.json": b"[]", "a/layer.tar": b""}), "docker export"),
         (tar_of({"bin/sh": ELF + bytes(9000)})[:5000], "cut short"),
         (tar_of({"bin/sh": ELF + os.urandom(90_000)}, "w:gz")[:50_000], "cut short"),
-        (header(tarfile.GNUTYPE_LONGNAME, 2 << 20) + bytes(2 << 20) + new_root(), "header is too long"),
+        (header(tarfile.REGTYPE, 0) + header(tarfile.GNUTYPE_LONGNAME, 2 << 20), "header is too long"),
         (header(tarfile.GNUTYPE_LONGNAME, 0) * 1500 + new_root(), "damaged"),
         (header(tarfile.REGTYPE, 0) + header(tarfile.REGTYPE, -512), "damaged"),
         # Only one that stopped early could miss that this is cut short too.

@@ -87,6 +87,7 @@ def take(function, content, *arguments):
 @given(TARS)
 @example(entry("a", tarfile.SYMTYPE) + END)
 @example(entry("a", size=1 << 70))
+@example(entry("..", size=1 << 70))
 def test_a_vms_changes_are_plain_paths_or_its_own_fault(content):
     for change in take(vm.take_changes, content, 99, 1 << 20) or ():
         assert not {"", ".", ".."} & {*change.path.split("/")}
@@ -145,6 +146,7 @@ INDEXES = st.builds(
 @cheap
 @given(INDEXES | st.binary(max_size=10), TARS)
 @example(b"[" * 100_000, END)
+@example(b'{"format": 1, "files": {"a": ""}}', entry("b", tarfile.XHDTYPE, size=1 << 50))
 @example(b'{"format": 1, "files": {"a": ""}}', entry("b", size=-512))
 def test_an_exported_base_is_read_or_refused(index, rest):
     class Api:
@@ -172,7 +174,9 @@ def test_a_pax_header_does_not_hold_up_a_node_or_a_coordinator(tmp_path, records
     assert time.process_time() - began < 0.5
 
 
-TEXT = st.text(st.characters(exclude_characters="\0/"), min_size=1, max_size=150) | st.just("1" * 255)
+TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0/"), min_size=1, max_size=150) | st.just(
+    "1" * 255
+)
 
 
 @cheap

@@ -23,6 +23,7 @@ FORMAT = 1
 INDEX = "moorage-base.json"
 INDEX_BYTES = 1 << 20
 
+_DAMAGE = tarfile.TarError, ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError
 _DESCRIBED = "system", "arch", "files", "facts"
 
 
@@ -85,7 +86,7 @@ def import_(api: Api, name: str, path: str, progress: Progress) -> dict[str, Any
     demand_file(path)
     try:
         base, sources = _read(path)
-    except (tarfile.TarError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+    except _DAMAGE as error:
         raise UsageError(
             f"{path} is damaged, or is not from `moorage guest export` ({error}); "
             "`moorage guest build` takes a cloud image or an ISO"

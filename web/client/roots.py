@@ -11,11 +11,10 @@ from collections.abc import Callable
 from typing import IO, Any, NamedTuple, cast
 
 from moorage.model.errors import UsageError
-from moorage.runtime.tars import Header
+from moorage.runtime.tars import HEADER_BYTES, Header
 
 EARLY_MEMBERS = 200
 """An archive with nothing in so many that a root might have at its top is not read further."""
-HEADER_BYTES = 1 << 20
 
 _OPENERS: dict[bytes, Callable[[str, str], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -42,7 +41,7 @@ class Root(NamedTuple):
 
 
 class _Guarded:
-    """The coordinator reads what users upload. `tarfile` would hold a header of any length in memory."""
+    """The coordinator reads what users upload. Headers can be chained, and a sparse map has no size."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self.allowed_bytes = HEADER_BYTES

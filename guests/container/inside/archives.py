@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from typing import IO, BinaryIO
 
 _MAX_MEMBERS = 2_000_000
-# `tarfile` holds every header in memory, however long it says that it is.
+# `tarfile` keeps every member's header in memory.
 _MEMORY_GIB = 2
 # Left free, so that an archive that swells cannot fill the node's disk.
 _SPARE_BYTES = 256 << 20

@@ -57,6 +57,7 @@ async def test_an_unsound_archive_is_refused_with_the_cause_and_nothing_is_kept(
         (plain[:1024], "cut short"),
         (flip(plain, 1030), "header in it is broken"),
         (flip(zipped, len(zipped) - 6), "damaged"),
+        (plain[:1024] + member("", type=tarfile.XHDTYPE, size=2 << 30)[0].tobuf(), "header is too long"),
         (pack(member("../out", b"x")), "leads out"),
         (pack(member("manifest.json", b"[]"), member("0a/layer.tar", plain)), "docker export"),
     ):
@@ -67,9 +68,10 @@ async def test_an_unsound_archive_is_refused_with_the_cause_and_nothing_is_kept(
 
 
 @slow
-async def test_a_small_archive_with_a_vast_header_does_not_take_the_nodes_memory(bed, tmp_path):
-    header, _ = member("header", type=tarfile.XHDTYPE, size=2100 << 20)
-    swelling = gzip.compress(header.tobuf(tarfile.GNU_FORMAT)) + gzip.compress(bytes(1 << 20)) * 2100
+@pytest.mark.exhaustive
+async def test_a_small_archive_with_vast_headers_does_not_take_the_nodes_memory(bed, tmp_path):
+    header, _ = member("folder", type=tarfile.DIRTYPE, pax_headers={"comment": "x" * 1_000_000})
+    swelling = gzip.compress(header.tobuf(tarfile.PAX_FORMAT)) * 2300
     with pytest.raises(GuestError, match="GiB of memory"):
         await bed.open(files=root_of(tmp_path, swelling)).__aenter__()
 
