@@ -3,6 +3,7 @@ seat touch them."""
 
 import hashlib
 from contextlib import suppress
+from typing import NamedTuple
 
 import trio
 
@@ -49,16 +50,29 @@ async def _run(lodging: Lodging, script: str, path: str, data: bytes = b"") -> s
         f"{lodging.memory_path}/{hashlib.sha256(path.encode()).hexdigest()[:16]}",
     )
     argv = "/bin/sh", "-ec", f"umask 077; {script}", "sh", *places
+    ran = await run_step(lodging, Command(argv, {"PATH": ":".join(SYSTEM_PATH)}, "/", sweep=True), data)
+    if ran.code != 0:
+        raise GoneError("agent_error", f"the agent's file ~/{path} could not be prepared: {ran.complaint}")
+    return ran.stdout
+
+
+class Ran(NamedTuple):
+    code: int | None
+    stdout: str
+    complaint: str
+
+
+async def run_step(lodging: Lodging, command: Command, stdin: bytes) -> Ran:
+    """A short command that prepares the agent's start."""
     printed = {"stdout": b"", "stderr": b""}
     with trio.move_on_after(STEP_SECONDS):
-        async with lodging.spawn(Command(argv, {"PATH": ":".join(SYSTEM_PATH)}, "/", sweep=True)) as tenant:
+        async with lodging.spawn(command) as tenant:
             with suppress(trio.BrokenResourceError):
                 async with tenant.stdin:
-                    await tenant.stdin.send_all(data)
+                    await tenant.stdin.send_all(stdin)
             while not isinstance(event := await tenant.receive(), Exit):
                 printed[event.stream] = (printed[event.stream] + event.data)[: SAVED_BYTES + 1]
-            if event.code == 0:
-                return printed["stdout"].decode(errors="replace")
-            printed["stderr"] += event.detail.encode()
-    why = printed["stderr"].decode(errors="replace").strip()[-500:] or "it took too long"
-    raise GoneError("agent_error", f"the agent's file ~/{path} could not be prepared: {why}")
+            stdout, stderr = (data.decode(errors="replace") for data in printed.values())
+            said = (stderr + event.detail).strip()[-500:]
+            return Ran(event.code, stdout, said or f"it exited with code {event.code}")
+    return Ran(None, "", "it took too long")

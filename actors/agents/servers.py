@@ -7,16 +7,14 @@ holds the seat's variables and the server's, and then becomes the server.
 
 import shlex
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 
-import trio
 from attrs import evolve
 
 from moorage.actors.agents.channel import GoneError
-from moorage.actors.agents.home import STEP_SECONDS
+from moorage.actors.agents.home import run_step
 from moorage.actors.seat.proxy import Proxy
-from moorage.confinement.interface import Command, Exit, Lodging
+from moorage.confinement.interface import Command, Lodging
 from moorage.model.agents import McpServer
 from moorage.model.credentials import Route
 from moorage.model.mcp import in_seat, route_name
@@ -66,16 +64,7 @@ async def _write_launcher(lodging: Lodging, server: McpServer, path: str) -> boo
         f"exec {shlex.join([server.command, *server.args])}\n",
     ]
     argv = "/bin/sh", "-ec", _WRITE, "sh", path, server.command, server.env.get("PATH", "")
-    said = b""
-    with trio.move_on_after(STEP_SECONDS):
-        async with lodging.spawn(Command(argv, sweep=True)) as tenant:
-            with suppress(trio.BrokenResourceError):
-                async with tenant.stdin:
-                    await tenant.stdin.send_all("\n".join(lines).encode())
-            while not isinstance(event := await tenant.receive(), Exit):
-                said = (said + event.data)[-500:]
-            if event.code in (0, _NO_COMMAND):
-                return event.code == 0
-            said += event.detail.encode()
-    why = said.decode(errors="replace").strip() or "it took too long"
-    raise GoneError("agent_error", f"the MCP server {server.name} could not be prepared: {why}")
+    ran = await run_step(lodging, Command(argv, sweep=True), "\n".join(lines).encode())
+    if ran.code not in (0, _NO_COMMAND):
+        raise GoneError("agent_error", f"the MCP server {server.name} could not be prepared: {ran.complaint}")
+    return ran.code == 0
