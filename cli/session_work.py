@@ -63,16 +63,6 @@ def show_counts(found: dict[str, Any]) -> None:
     )
 
 
-def _origin(api: Api, shown: dict[str, Any]) -> str:
-    """Another user's session does not get to choose a folder here."""
-    from moorage.web.client.workspaces import machine
-
-    origin = shown["origin"]
-    if "dir" not in origin or origin.get("machine") != machine() or shown["user"] != api.get("/me")["user"]:
-        raise UsageError("the session was not made from a folder of yours on this machine; give --to DIR")
-    return str(origin["dir"])
-
-
 @click.command()
 @session_id
 @click.option("--to", metavar="DIR", help="The default is where --dir was.")
@@ -89,6 +79,7 @@ def pull(session: str, **flags: Any) -> int:
     """
     from moorage.web.client import pulling
     from moorage.web.client.receipts import open_receipts
+    from moorage.web.client.workspaces import own_folder
 
     if flags["branch"] is None and (flags["commit"] is not None or flags["repo"]):
         raise UsageError("--commit and --repo go with --branch")
@@ -96,7 +87,9 @@ def pull(session: str, **flags: Any) -> int:
     shown = api.get(session_path(session))
     if flags["to"] == "":
         raise UsageError("--to is empty; give a folder")
-    folder, home = paths.realpath(flags["to"] or _origin(api, shown)), api.home.path.as_posix()
+    if not (to := flags["to"] or own_folder(api, shown)):
+        raise UsageError("the session was not made from a folder of yours on this machine; give --to DIR")
+    folder, home = paths.realpath(to), api.home.path.as_posix()
     pulling.check_destination(folder, home)
     if flags["branch"] is not None:
         return _pull_branch(api, shown, folder, flags)

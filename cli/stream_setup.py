@@ -21,14 +21,15 @@ from moorage.web.client.git import Git
 from moorage.web.client.plan import current_folder, tool_env
 from moorage.web.client.projects import read_project, stream_grants
 from moorage.web.client.sessions import new_key
+from moorage.web.client.workspaces import origin_of
 
 _TESTS = {
     "Cargo.toml": ("cargo test", "@crates", []),
     "go.mod": ("go test ./...", "@go", []),
-    "package.json": ("npm install && npm test", "@npm", ["package.json"]),
+    "package.json": ("npm install && npm test", "@npm", ["package.json", ".npmrc"]),
     "pom.xml": ("mvn -B test", "@maven", ["pom.xml"]),
     "pyproject.toml": ("python3 -m pytest", "", ["**/conftest.py"]),
-    "Makefile": ("make test", "", ["Makefile"]),
+    "Makefile": ("make test", "", ["*[Mm]akefile"]),
 }
 """By the file that suggests it: the command, the registry that it needs, and the files that define it."""
 
@@ -88,7 +89,7 @@ def init(agent: str, test: str | None) -> None:
         net=f'allow_net = ["{preset}"]\n' if preset else '# allow_net = ["@pypi"]\n',
         **{key: json.dumps(value, ensure_ascii=False) for key, value in values.items()},
     )
-    text = text if protect else text.replace("protect = []", '# protect = ["Makefile"]')
+    text = text if protect else text.replace("protect = []", '# protect = ["*[Mm]akefile"]')
     with open(FILE, "a", encoding="utf-8", errors="replace", newline="") as file:
         file.write(("" if file.tell() else start) + "\n" * (2 - start.endswith("\n")) + text)
     screen.note(
@@ -125,7 +126,7 @@ def apply(file: str | None, yes: bool, replace: bool, dry_run: bool, as_json: bo
         "author": os.environ.get("GIT_AUTHOR_NAME") or git.attempt("config", "user.name") or "",
         "email": os.environ.get("GIT_AUTHOR_EMAIL") or git.attempt("config", "user.email") or "",
     }
-    request = {"definition": definition, "origin": streams.origin_of(folder), "replace": replace}
+    request = {"definition": definition, "origin": origin_of(folder), "replace": replace}
     known = {each["name"]: each for each in api.post("/streams", request, dry_run=1)["streams"]}
     if dry_run:
         return screen.note(f"{file} can be applied")

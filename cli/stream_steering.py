@@ -33,7 +33,7 @@ def approve(tasks: tuple[str, ...], commit: str | None, as_json: bool) -> None:
 
     \b
       moorage stream approve 3 4
-      moorage stream approve 3 --commit 9f3c2ab
+      moorage stream approve 3 --commit 9f3c2ab41d07
     """
     api = connect()
     if commit is not None and len(tasks) > 1:

@@ -16,7 +16,8 @@ from moorage.model.errors import UsageError
 from moorage.model.units import format_duration
 from moorage.runtime import system
 from moorage.web.client.api import Api
-from moorage.web.client.streams import Shown, origin_of, path_of
+from moorage.web.client.streams import Shown, path_of
+from moorage.web.client.workspaces import origin_of
 
 LOOK_MILLISECONDS = 2000
 LOG_LINES = 20

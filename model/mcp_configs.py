@@ -132,11 +132,18 @@ def _parse_json(text: str) -> Any:
     import json5
 
     try:
-        return json5.loads(text)
+        return json5.loads(text, parse_int=_number)
     except ValueError as error:
         raise ValueError(
             str(error).replace("<string>:", "line ").replace(" Unexpected", ": unexpected")
         ) from None
+
+
+def _number(digits: str, base: int = 10) -> int:
+    """Python reads one of any length in base 16, and then refuses to print it."""
+    if len(digits) > 100:
+        raise ValueError("a number is too long")
+    return int(digits, base)
 
 
 def _table(value: object, what: str) -> Table:

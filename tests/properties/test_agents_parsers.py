@@ -281,6 +281,7 @@ SNARES = {
     "many servers, many excluded": _servers(
         {}, mcp={"excluded": ["y"] * 20_000}, servers=dict.fromkeys(map(str, range(20_000)), 1)
     ),
+    "a long number": lambda: findings(b'{"servers": {"x": {"url": 0x%b}}}' % (b"f" * 4000), "a.json", OWN),
     "a long argument": _servers({"command": "a", "args": ["Bearer " * 9000, "x"]}),
     "a long address": lambda: plain_remote("ssh://" + "a@" * 50_000),
 }

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from moorage.web.client.workspaces import machine
+from moorage.web.client.workspaces import origin_of
 from tests.commands import Moorage, eventually
 from tests.visitors import Entrance, Visitor
 
@@ -57,7 +57,7 @@ def test_a_shared_session_can_be_pulled_but_does_not_choose_the_folder(entrance,
     body = {
         "key": "d" * 32,
         "charter": {"agent": "none"},
-        "origin": {"dir": str(project), "machine": machine()},
+        "origin": origin_of(str(project)),
     }
     session = ada.api("/sessions", body)["id"]
     ada.api(f"/sessions/{session}/exec", {"argv": ["touch", "made"]})

@@ -23,8 +23,9 @@ def test_a_task_lands_as_the_one_commit_that_its_gates_and_its_approver_saw(work
     number, head = task["id"], task["commit"]
     assert task["state"] == "needs_approval" and "`approve`" in waited.stderr
     assert "+A verse" in works("diff", number).stdout
-    assert "look again" in works("approve", number, "--commit", "0" * 8, code=2).stderr
-    assert "landed" in works("approve", number, "--commit", head[:7]).stdout
+    assert "look again" in works("approve", number, "--commit", "0" * 12, code=2).stderr
+    assert "12 digits" in works("approve", number, "--commit", head[:7], code=2).stderr
+    assert "landed" in works("approve", number, "--commit", head[:12]).stdout
     assert works.story(number) == ["build", "commit", "tests", "review", "approval", "landed"]
     assert works.task(number)["history"][2]["runs"][0]["output"] == head
     assert works.pulled("log", "--format=%H %an %s", "main..@") == f"{head} Ada Add a verse"

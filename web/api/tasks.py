@@ -74,7 +74,7 @@ async def _decide(target: str, deed: Callable[[Shift, Task], None]) -> views.Tas
 @frozen
 class Approval:
     commit: str
-    """The one that was looked at, or seven or more of its digits."""
+    """The one that was looked at, or 12 or more of its digits."""
 
 
 @operation("POST", "/tasks/<target>/approve", "operator", stable=True)

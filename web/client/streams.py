@@ -7,13 +7,12 @@ from typing import Any
 from urllib.parse import quote
 
 from moorage.model.errors import MoorageError, NotFoundError, UsageError
-from moorage.runtime import paths
 from moorage.web.client.api import Api
 from moorage.web.client.blobs import download, upload
 from moorage.web.client.branches import advance
 from moorage.web.client.git import Git
 from moorage.web.client.histories import History
-from moorage.web.client.workspaces import machine
+from moorage.web.client.workspaces import own_folder
 
 Shown = Mapping[str, Any]
 
@@ -25,15 +24,9 @@ def path_of(kind: str, name: object, rest: str = "") -> str:
     return f"/{kind}/{quote(text, safe='', errors='replace')}{rest}"
 
 
-def origin_of(folder: str) -> dict[str, str]:
-    return {"dir": paths.realpath(folder), "machine": machine()}
-
-
 def folder_of(api: Api, stream: Shown) -> str | None:
-    """Where it was applied from, if that is here. Another user's stream does not get to choose a folder."""
-    origin = stream["origin"]
-    here = origin.get("machine") == machine() and os.path.isdir(origin.get("dir", ""))
-    return str(origin["dir"]) if here and stream["user"] == api.get("/me")["user"] else None
+    """Where it was applied from, if that is still here."""
+    return folder if (folder := own_folder(api, stream)) and os.path.isdir(folder) else None
 
 
 def has_commit(git: Git, commit: str) -> bool:

@@ -5,7 +5,7 @@ import os
 import re
 import socket
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -23,12 +23,23 @@ from moorage.web.client.histories import History
 from moorage.web.client.parcels import Members, joined, tar_of, walk, write_parcel
 
 
-def machine() -> str:
+def _machine() -> str:
     """Tells whether a path in a session's origin is one of this machine."""
     own = b""
     with suppress(OSError), open("/etc/machine-id", "rb") as file:
         own = file.read()
     return hashlib.sha256(b"moorage " + own + os.fsencode(socket.gethostname())).hexdigest()[:16]
+
+
+def origin_of(folder: str) -> dict[str, str]:
+    return {"dir": paths.realpath(folder), "machine": _machine()}
+
+
+def own_folder(api: Api, shown: Mapping[str, Any]) -> str | None:
+    """Where a session or a stream came from, if that is here. Another user's does not get to choose one."""
+    origin = shown["origin"]
+    here = "dir" in origin and origin.get("machine") == _machine()
+    return str(origin["dir"]) if here and shown["user"] == api.get("/me")["user"] else None
 
 
 class Packed(NamedTuple):
@@ -104,7 +115,7 @@ class _Packing:
         self.sources += history.sources
         files = self._parcel(written, tar_of(skeleton), joined(removed), joined(filter(written.get, written)))
         self.workspace["folder"] = {**facts, "packs": history.digests, "files": files}
-        self.origin = {"dir": git.folder, "machine": machine()}
+        self.origin = origin_of(git.folder)
 
     def _inputs(self, inputs: Sequence[str], folder: str) -> dict[str, str | None]:
         members: dict[str, str | None] = {}

@@ -11,6 +11,9 @@ from moorage.model.errors import FieldError, ForbiddenError, MoorageError
 from moorage.model.stream_prompts import quoted
 from moorage.model.streams import ENDED, OPEN_TASKS, Event, Gate, Offer, Stream, Task, Work
 
+SEEN_DIGITS = 12
+"""An agent knows all that goes into its next commit, and could give that a shorter start of its choice."""
+
 
 def demand_own(who: Caller, stream: Stream, *, or_admin: bool = False) -> None:
     """Its work runs with its user's logins and secrets, so not even an admin may give it any."""
@@ -61,7 +64,9 @@ def add(shift: Shift, who: Caller, key: str, texts: tuple[str, ...]) -> list[int
 
 
 def _demand_seen(task: Task, commit: str) -> None:
-    if not (task.commit and len(commit) >= 7 and task.commit.id.startswith(commit.lower())):
+    if task.commit and len(commit) < SEEN_DIGITS:
+        raise FieldError("commit", f"give at least the first {SEEN_DIGITS} digits of the commit that you saw")
+    if not (task.commit and task.commit.id.startswith(commit.lower())):
         now = f"is {task.commit.id[:12]}" if task.commit else "is yet to be made"
         raise FieldError("commit", f"the commit of task {task.number} {now}, not {commit[:12]}; look again")
 
