@@ -13,8 +13,11 @@ from moorage.model.errors import UsageError
 MANIFEST_VERSION = 1
 INLINE_ENTRIES = 64
 INLINE_BYTES = 1 << 20
+PATH_LENGTH = 4096
+"""Of an entry's path, and of a link's target. Linux opens no longer one."""
 
 _LINE_BYTES = 64 << 10
+_NO_NAMES = frozenset(("", ".", ".."))
 
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 _has_stray_character = re.compile("[\0\ud800-\udc7f\udd00-\udfff]").search
@@ -34,7 +37,7 @@ class Entry(NamedTuple):
 
 def is_inside(path: str) -> bool:
     """Whether `path` is plain and relative, and so cannot leave the folder that it is joined to."""
-    return not _has_stray_character(path) and all(part not in ("", ".", "..") for part in path.split("/"))
+    return not _has_stray_character(path) and _NO_NAMES.isdisjoint(path.split("/"))
 
 
 def is_within(path: str, *folders: str) -> bool:
@@ -54,23 +57,39 @@ def parents(path: str) -> Iterable[str]:
         yield path
 
 
+def _covers(entries: Sequence[Entry]) -> dict[str, str]:
+    """For each path that lies beneath a file or a link of the list, the nearest such. Looking up each path's
+    parents would cost the square of its depth; in this order, what is beneath a path follows it at once."""
+    solid = {entry.path for entry in entries if entry.kind != "folder"}
+    covers, above = {}, list[str]()
+    for path in sorted({entry.path for entry in entries}, key=lambda each: each.replace("/", "\0")):
+        while above and not path.startswith(f"{above[-1]}/"):
+            above.pop()
+        if above:
+            covers[path] = above[-1]
+        if path in solid:
+            above.append(path)
+    return covers
+
+
 def check_entries(entries: Sequence[Entry]) -> None:
     """Refuse a list that, written out in any order, could touch something outside its folder."""
-    kinds = {entry.path: entry.kind for entry in entries}
-    if len(kinds) < len(entries):
+    if len({entry.path for entry in entries}) < len(entries):
         raise UsageError("a list of files names one path twice")
     for path, kind, source, size, mode in entries:
+        if len(path) > PATH_LENGTH or len(source) > PATH_LENGTH:
+            raise UsageError(f"the path {path[:200]!r}, or its target, has over {PATH_LENGTH:,} characters")
         if not is_inside(path):
             raise UsageError(f"the path {path!r} leaves the job's folder")
-        if any(kinds.get(parent, "folder") != "folder" for parent in parents(path)):
-            raise UsageError(f"the path {path!r} lies beneath a file or a link")
         fits = {
             "file": is_digest(source),
             "link": source and not _has_stray_character(source),
             "folder": True,
         }.get(kind)
-        if not fits or size < 0 or not 0 <= mode <= 0o777:
+        if not (fits and 0 <= size < 1 << 63 and 0 <= mode <= 0o777):
             raise UsageError(f"the entry for {path!r} is malformed")
+    if len(entries) > 1 and (covered := _covers(entries)):
+        raise UsageError(f"the path {next(iter(covered))!r} lies beneath a file or a link")
 
 
 def is_small(entries: Sequence[Entry]) -> bool:
@@ -80,10 +99,13 @@ def is_small(entries: Sequence[Entry]) -> bool:
 
 def overlay(entries: Iterable[Entry]) -> list[Entry]:
     """Merge entries into a sorted list in which a later one hides whatever was in its way."""
+    covers = _covers(listed := list(entries))
     merged: dict[str, Entry] = {}
     folders: set[str] = set()
-    for entry in reversed(list(entries)):
-        above = list(parents(entry.path))
+    for entry in reversed(listed):
+        above, path = [], entry.path
+        while path := covers.get(path, ""):
+            above.append(path)
         hidden = entry.path in merged or (entry.kind != "folder" and entry.path in folders)
         if not hidden and not any(p in merged and merged[p].kind != "folder" for p in above):
             merged[entry.path] = entry

@@ -1,3 +1,6 @@
+import time
+from contextlib import nullcontext
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,10 +13,11 @@ from moorage.model.files import (
     encode_manifest,
     link_stays_inside,
     overlay,
+    parents,
 )
 
 DIGEST = "0" * 64
-_PATHS = st.lists(st.sampled_from("ab"), min_size=1, max_size=3).map("/".join)
+_PATHS = st.lists(st.sampled_from(["a", "a.b", "b"]), min_size=1, max_size=3).map("/".join)
 _ENTRIES = st.builds(
     Entry, _PATHS, st.sampled_from(["file", "folder", "link"]), st.just(DIGEST), st.just(0), st.just(0o644)
 )
@@ -31,6 +35,10 @@ _ENTRIES = st.builds(
         [Entry("a", "device")],
         [Entry("\ud800", "folder")],
         [Entry("a", "folder", size={})],
+        [Entry("a", "link", "/etc"), Entry("a.b", "folder"), Entry("a/b/c", "folder")],
+        [Entry("a/" * 3000 + "a", "folder")],
+        [Entry("a", "link", "b" * 5000)],
+        [Entry("a", "file", DIGEST, 10**400)],
     ],
 )
 def test_a_list_that_could_reach_outside_its_folder_is_refused(entries):
@@ -42,6 +50,28 @@ def test_a_list_that_could_reach_outside_its_folder_is_refused(entries):
 def test_an_overlay_is_always_safe_and_the_last_entry_always_shows(entries):
     check_entries(merged := overlay(entries))
     assert entries[-1] in merged
+
+
+def clash(one, other):
+    pairs = (one, other), (other, one)
+    return one.path == other.path or any(a.kind != "folder" and a.path in parents(b.path) for a, b in pairs)
+
+
+@given(st.lists(_ENTRIES, max_size=8))
+def test_an_overlay_hides_only_what_is_in_the_way_of_a_later_entry(entries):
+    shown = []
+    for entry in reversed(entries):
+        shown += [] if any(clash(entry, later) for later in shown) else [entry]
+    assert overlay(entries) == sorted(shown)
+    with nullcontext() if len(shown) == len(entries) else pytest.raises(UsageError):
+        check_entries(entries)
+
+
+def test_deep_paths_cost_no_more_than_their_length():
+    entries = [Entry(f"{number}/" + "a/" * 2000 + "a", "link", "b") for number in range(1000)]
+    began = time.process_time()
+    assert len(overlay(entries)) == len(decode_manifest(encode_manifest(entries)))
+    assert time.process_time() - began < 1
 
 
 @pytest.mark.parametrize(
