@@ -88,7 +88,9 @@ class Backlog:
 
     def assign(self, message: Assign, now: float) -> None:
         batch, user, spec = message.batch, message.user, message.spec
-        objection = misfit(spec.needs, self.offer)
+        objection = misfit(needs := spec.needs, self.offer)
+        if min(needs.cpus, needs.memory_bytes, needs.disk_bytes, needs.gpus) < 0:
+            objection = "it reserves less than nothing"
         for each in message.jobs:
             if objection:
                 self.finishing.add(each.attempt)

@@ -40,6 +40,14 @@ def state(backlog):
     return tuple(map("".join, parts))
 
 
+@pytest.mark.parametrize("what", ["cpus", "memory_bytes", "disk_bytes", "gpus"])
+def test_a_coordinator_cannot_widen_the_caps_by_reserving_less_than_nothing(what):
+    backlog = node()
+    give(backlog, "ab", Needs(**{what: -1}))
+    assert state(backlog) == ("", "", "", "ab")
+    assert backlog.unacknowledged["a"].outcome.reason == "unfit"
+
+
 def test_a_recall_takes_only_what_has_not_started_and_is_always_answered():
     backlog = node()
     give(backlog, "abcd")
