@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
 from itertools import chain
 from pathlib import Path
@@ -12,6 +12,8 @@ from moorage.model.errors import MoorageError
 Db = sqlite3.Connection
 
 APPLICATION_ID = 0x4D4F4F52
+OLDEST_SQLITE = 3, 35
+"""For RETURNING, and ON CONFLICT with no target."""
 
 _ROWS_AT_ONCE = 256, 64, 16, 4, 1
 """Few sizes, so that each statement is compiled once."""
@@ -482,19 +484,23 @@ MIGRATIONS = [
 
 
 def connect(path: Path | str, *, write: bool) -> Db:
-    db = sqlite3.connect(path, isolation_level=None, check_same_thread=False, cached_statements=256)
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        raise MoorageError(
+            f"a coordinator needs SQLite {'.'.join(map(str, OLDEST_SQLITE))} or later, and this Python has "
+            f"{sqlite3.sqlite_version}; use one of Moorage's installers, or a Python from uv or conda"
+        )
     try:
-        db.row_factory = sqlite3.Row
-        if write:
-            _prepare(db, path)
-        else:
-            db.execute("PRAGMA query_only = ON")
+        with ExitStack() as unless_open:
+            db = sqlite3.connect(path, isolation_level=None, check_same_thread=False, cached_statements=256)
+            unless_open.callback(db.close)
+            db.row_factory = sqlite3.Row
+            if write:
+                _prepare(db, path)
+            else:
+                db.execute("PRAGMA query_only = ON")
+            unless_open.pop_all()
     except sqlite3.DatabaseError as error:
-        db.close()
         raise MoorageError(f"the record {path} cannot be opened: {error}") from error
-    except BaseException:
-        db.close()
-        raise
     return db
 
 
