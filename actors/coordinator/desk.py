@@ -324,6 +324,7 @@ class Desk(Generic[C]):
 
     def revoke(self, user: str, name: str) -> None:
         members.revoke(self.db, self.clock.wall, user, name)
+        self.announce(members.news_of(name))
         if name in self.fleet.nodes:
             self.fleet.nodes[name].revoked = True
             self.fleet.nodes[name].order = "run"
@@ -340,6 +341,7 @@ class Desk(Generic[C]):
             self._review_doctors(name)
             self.fleet.forget(name)
         members.forget(self.db, name)
+        self.announce(members.news_of(name))
 
     def measure_guests(self) -> list[str]:
         """Ask the nodes that have a kind of guest unmeasured, and name them. Their offers change later."""

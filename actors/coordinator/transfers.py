@@ -71,6 +71,8 @@ async def _send_stdin(
     async def send(batch: str) -> None:
         async with aclosing(spools.read(batch, max(request.offset, 0))) as chunks:
             async for data in chunks:
+                if await record.read(batch_id) is None:  # What follows is for the job's next attempt alone.
+                    raise LinkError(_NOT_YOURS.reason)
                 await link.connection.send(data)
         await link.connection.send(END)
 

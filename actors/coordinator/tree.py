@@ -28,6 +28,7 @@ from moorage.actors.coordinator.record.vault import Vault
 from moorage.actors.coordinator.record.writer import Record
 from moorage.actors.coordinator.remote_api import attend_http
 from moorage.actors.coordinator.scheduler import Scheduler
+from moorage.actors.coordinator.standing import while_a_member
 from moorage.actors.coordinator.stdin import Spools
 from moorage.actors.coordinator.transfers import attend_transfers
 from moorage.actors.coordinator.webhook import Webhook
@@ -205,6 +206,10 @@ class Coordinator:
         key = peer.key_hash if name == peer.name else members.LOCAL
         if name.startswith(members.POOL):
             name, key = name.removeprefix(members.POOL), members.POOL + key
+        attend = partial(self._attend_member, connection, name, key, me)
+        await while_a_member(self.record, self.bulletin, name, key, attend)
+
+    async def _attend_member(self, connection: Connection, name: str, key: str, me: Actor) -> None:
         if connection.path == CONTROL_PATH:
             me.name = f"peer {name}"
             line = Line(name, key)

@@ -31,6 +31,11 @@ _NEW_CODE = "make a new one with `moorage join-code`"
 _EVENTS = {"run": "node.resumed", "hold": "node.draining", "freeze": "node.paused", "evict": "node.draining"}
 
 
+def news_of(name: str) -> str:
+    """What a turn has touched, if it put that node out."""
+    return f"node {name}"
+
+
 def _row(db: Db, name: str) -> sqlite3.Row | None:
     row: sqlite3.Row | None = db.execute("SELECT * FROM nodes WHERE name = ?", (name,)).fetchone()
     return row

@@ -10,7 +10,7 @@ from functools import partial
 import pytest
 import trio
 
-from moorage.actors.coordinator import stays
+from moorage.actors.coordinator import standing, stays
 from moorage.actors.coordinator.record import agents, listings, logins, sessions, transcripts
 from moorage.actors.coordinator.record.ids import resolve
 from moorage.actors.coordinator.record.submissions import Submission
@@ -118,6 +118,36 @@ async def test_a_node_can_neither_report_nor_fetch_what_another_holds(bench):
             async with bench.dial(name, "/bulk/transfer") as transfer:
                 await transfer.send(json.dumps([["Fetch", {"attempt": attempt, "offsets": {digest: 0}}]]))
                 assert json.loads(await transfer.receive())[0][0] == answer
+
+
+async def test_a_node_that_has_lost_an_attempt_gets_no_more_of_its_stdin(bench):
+    spools, batch = bench.coordinator.spools, "a" * 12
+    async with bench.node("a") as a, bench.dial("a", "/bulk/transfer") as transfer:
+        await bench.submit("a")
+        attempt = (await expect(a, "Assign"))["jobs"][0]["attempt"]
+        await transfer.send(json.dumps([["ReadStdin", {"attempt": attempt}]]))
+        await expect(transfer, "Proceed")
+        await spools.append(batch, 0, b"early", end=False)
+        assert await transfer.receive() == b"early"
+        await bench.coordinator.scheduler.call(lambda desk: desk.revoke("owner", "a"))
+        await spools.append(batch, 5, b"late", end=False)
+        with pytest.raises(LinkError), trio.fail_after(20):
+            await transfer.receive()
+
+
+async def test_revoking_a_node_ends_its_upload_and_any_connection_that_it_makes_later(bench, monkeypatch):
+    monkeypatch.setattr(standing, "LAST_WORDS_SECONDS", 0)
+    async with bench.node("a"), bench.node("b") as b, bench.dial("a", "/bulk/transfer") as upload:
+        await upload.send(json.dumps([["Push", {"digests": ["0" * 64]}]]))
+        await expect(upload, "Proceed")
+        await bench.coordinator.scheduler.call(lambda desk: desk.revoke("owner", "a"))
+        with pytest.raises(LinkError), trio.fail_after(10):
+            await upload.receive()
+        with pytest.raises(LinkError), trio.fail_after(10):
+            async with bench.dial("a") as silent:
+                await silent.receive()
+        await bench.submit("b")
+        await expect(b, "Assign")
 
 
 async def test_a_node_cannot_take_anothers_name(bench):
