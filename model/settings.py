@@ -1,5 +1,6 @@
 """The settings in a home's `config.toml`."""
 
+import os.path
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -99,8 +100,8 @@ def parse_label(text: str) -> tuple[str, str]:
 
 
 def parse_path(text: str) -> str:
-    if not text.startswith(("/", "~")) or "\0" in text:
-        raise UsageError(f"{text!r} must be an absolute path, or start with ~")
+    if "\0" in text or not os.path.isabs(os.path.expanduser(text)):
+        raise UsageError(f"{text!r} must be an absolute path, or start with ~/")
     return text
 
 
@@ -233,12 +234,15 @@ def parse_settings(data: bytes, where: str) -> Settings:
 
     try:
         table = tomllib.loads(data.decode(encoding_of(data)))
+        repr(table)  # As any complaint below would. Python refuses to print a huge number, or a deep table.
     except UnicodeDecodeError:
         raise MoorageError(f"{where} is not UTF-8; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise MoorageError(
             f'{where} is not valid TOML: {error}. Sizes and times need quotes: "2G".'
         ) from None
+    except (ValueError, RecursionError):
+        raise MoorageError(f"{where} holds a number that is too long, or is nested too deeply") from None
     values = {}
     for name, value in _flatten(table).items():
         if name not in _READERS:

@@ -68,10 +68,10 @@ def public_pem(key: Key) -> bytes:
 
 
 def load_key(pem: bytes) -> Key:
-    key = serialization.load_pem_private_key(pem, None)
-    if not isinstance(key, Key):
-        raise ValueError("not an elliptic-curve key")
-    return key
+    with suppress(UnsupportedAlgorithm):
+        if isinstance(key := serialization.load_pem_private_key(pem, None), Key):
+            return key
+    raise ValueError("not an elliptic-curve key")
 
 
 def load_public_key(pem: bytes) -> ec.EllipticCurvePublicKey:
@@ -86,8 +86,15 @@ def plain_public_pem(pem: bytes) -> bytes:
     return load_public_key(pem).public_bytes(_PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
 
 
+def _load_certificate(pem: bytes) -> x509.Certificate:
+    try:
+        return x509.load_pem_x509_certificate(pem)
+    except x509.InvalidVersion as error:
+        raise ValueError(str(error)) from None
+
+
 def expiry(certificate_pem: bytes) -> float:
-    return x509.load_pem_x509_certificate(certificate_pem).not_valid_after_utc.timestamp()
+    return _load_certificate(certificate_pem).not_valid_after_utc.timestamp()
 
 
 def sign(key: Key, data: bytes) -> bytes:
@@ -149,7 +156,7 @@ class Authority:
             certificate = draft.issuer_name(name).sign(key, hashes.SHA256())
             write_whole(file, private_pem(key) + certificate.public_bytes(_PEM))
         pem = file.read_bytes()
-        return cls(load_key(pem), x509.load_pem_x509_certificate(pem))
+        return cls(load_key(pem), _load_certificate(pem))
 
     @property
     def certificate(self) -> bytes:
@@ -161,9 +168,9 @@ class Authority:
     def recognise(self, certificate_pem: bytes) -> tuple[str, bytes]:
         """The name and public key in a certificate of this CA's, however old. Others raise ValueError."""
         try:
-            certificate = x509.load_pem_x509_certificate(certificate_pem)
+            certificate = _load_certificate(certificate_pem)
             certificate.verify_directly_issued_by(self._certificate)
-        except (InvalidSignature, UnsupportedAlgorithm, x509.InvalidVersion, TypeError, ValueError):
+        except (InvalidSignature, UnsupportedAlgorithm, TypeError, ValueError):
             raise ValueError("that certificate is from another CA") from None
         name = certificate.subject.get_attributes_for_oid(NameOID.COMMON_NAME)[0].value
         return str(name), certificate.public_key().public_bytes(

@@ -16,6 +16,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import IO
 
+from attrs import asdict, field, frozen
+
 from moorage.actors.coordinator.record import attempts, ledger, users
 from moorage.actors.coordinator.record.ids import Target
 from moorage.actors.coordinator.record.schema import Db, atomically, connect
@@ -36,6 +38,14 @@ _MEMBER = re.compile(
 )
 HOME_FILES = ("config.toml", "fleet")
 """These sit beside the coordinator's folder, not in it."""
+
+
+@frozen
+class _Index:
+    version: int
+    files: dict[str, str] = field(factory=dict)
+    """The hash of each member that is not a blob."""
+    blobs: int = 0
 
 
 def write(folder: Path) -> Generator[bytes, None, None]:
@@ -65,7 +75,7 @@ def write(folder: Path) -> Generator[bytes, None, None]:
                     blobs += 1
                 else:
                     index[name] = digest
-    closing_words = json.dumps({"version": VERSION, "files": index, "blobs": blobs}).encode()
+    closing_words = json.dumps(asdict(_Index(VERSION, index, blobs))).encode()
     yield _header(_INDEX, len(closing_words)) + closing_words + _padding(len(closing_words))
     yield bytes(2 * tarfile.BLOCKSIZE)
 
@@ -122,7 +132,7 @@ def unpack(path: Path, into: Path | None) -> None:
                     stranger = stranger or repr(name[:80])  # Only the last member tells if that is damage.
                     continue
                 if name == _INDEX:
-                    index = json.loads(content.read(64 << 20))
+                    index = codec.loads(content.read(64 << 20), _Index)
                     continue
                 digest = _extract(content, into and into / name)
                 if not name.startswith(_BLOBS):
@@ -131,18 +141,18 @@ def unpack(path: Path, into: Path | None) -> None:
                     blobs += 1
                 else:
                     raise ValueError(f"{name} does not match its hash")
-        if index is not None and index["version"] > VERSION:
+        if index is not None and index.version > VERSION:
             raise MoorageError(f"{path} was written by a newer Moorage; upgrade this one")
         if stranger:
             raise ValueError(f"it holds {stranger}, which no backup of this version does")
         if index is None:
             raise ValueError("it was cut short")
-        for name in {*found, *index["files"], RECORD, *_KEYS}:
-            if name not in found or found[name] != index["files"].get(name):
+        for name in {*found, *index.files, RECORD, *_KEYS}:
+            if name not in found or found[name] != index.files.get(name):
                 raise ValueError(f"{name} is missing, or does not match its hash")
-        if blobs != index["blobs"]:
-            raise ValueError(f"it holds {blobs} of its {index['blobs']} stored files")
-    except (tarfile.TarError, ValueError, KeyError, TypeError, EOFError) as error:
+        if blobs != index.blobs:
+            raise ValueError(f"it holds {blobs} of its {index.blobs} stored files")
+    except (tarfile.TarError, codec.DecodeError, ValueError, EOFError) as error:
         raise MoorageError(f"{path} is damaged, or is not a Moorage backup: {error}") from None
 
 

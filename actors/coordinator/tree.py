@@ -2,10 +2,10 @@
 
 import shutil
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import trio
 from attrs import frozen
@@ -32,6 +32,7 @@ from moorage.actors.coordinator.standing import while_a_member
 from moorage.actors.coordinator.stdin import Spools
 from moorage.actors.coordinator.transfers import attend_transfers
 from moorage.actors.coordinator.webhook import Webhook
+from moorage.model.errors import MoorageError
 from moorage.model.messages import (
     CONTROL_PATH,
     ENROL_PATH,
@@ -52,6 +53,8 @@ if TYPE_CHECKING:
     from moorage.actors.coordinator.sessions import Sessions
     from moorage.actors.coordinator.snapshotter import Snapshotter
 
+T = TypeVar("T")
+
 CENSUS_SECONDS_PER_NODE = 0.001
 LONGEST_CENSUS_SECONDS = 1
 
@@ -70,6 +73,13 @@ class Exposure:
     """The admin API's port on loopback, if the gateway is to offer it too."""
 
 
+def _open_key(opener: Callable[[Path], T], file: Path) -> T:
+    try:
+        return opener(file)
+    except ValueError:
+        raise MoorageError(f"{file} is damaged; put a copy back, or use `moorage restore --force`") from None
+
+
 class Coordinator:
     def __init__(self, folder: Path, listener: socket.socket, settings: Settings, exposure: Exposure) -> None:
         """The caller owns `listener`, so the port stays the same through a restart of the gateway."""
@@ -78,9 +88,9 @@ class Coordinator:
             shutil.rmtree(abandoned)
         self.folder = folder
         self.exposure = exposure
-        self.authority = Authority.open(folder / "ca.pem")
+        self.authority = _open_key(Authority.open, folder / "ca.pem")
         self.fingerprint = fingerprint(self.authority.certificate)
-        self.vault = Vault.open(folder / "secrets.key")
+        self.vault = _open_key(Vault.open, folder / "secrets.key")
         self.blobs = BlobStore(folder / "blobs")
         self.spools = Spools(folder / "stdin")
         backups.before_migration(folder)

@@ -4,11 +4,14 @@ from pathlib import Path
 
 from attrs import frozen
 
-from moorage.model.errors import MoorageError
+from moorage.model.addresses import split_address
+from moorage.model.errors import MoorageError, UsageError
 from moorage.runtime import codec, identity
 from moorage.runtime.files import write_whole
 
 VERSION = 1
+
+_FILE = "membership.json"
 
 
 @frozen
@@ -28,20 +31,30 @@ class _AnyVersion:
     version: int
 
 
+def damaged(folder: Path, cause: Exception | str) -> MoorageError:
+    return MoorageError(f"{folder / _FILE} is damaged ({cause}); delete it, and join with a new code")
+
+
 def load(folder: Path) -> Membership | None:
-    file = folder / "membership.json"
     try:
-        if codec.loads(stored := file.read_bytes(), _AnyVersion).version > VERSION:
-            raise MoorageError(f"{file} was written by a newer Moorage; upgrade this one")
-        return codec.loads(stored, Membership)
+        data = (folder / _FILE).read_bytes()
+        if codec.loads(data, _AnyVersion).version > VERSION:
+            raise MoorageError(f"{folder / _FILE} was written by a newer Moorage; upgrade this one")
+        membership = codec.loads(data, Membership)
+        identity.fingerprint(membership.authority.encode())
+        identity.expiry(membership.certificate.encode())
+        identity.load_key(membership.key.encode())
+        if not [split_address(address) for address in membership.addresses]:
+            raise damaged(folder, "it holds no address")
     except FileNotFoundError:
         return None
-    except codec.DecodeError as error:
-        raise MoorageError(f"{file} is damaged ({error}); delete it, and join with a new code") from None
+    except (codec.DecodeError, UsageError, ValueError) as error:
+        raise damaged(folder, error) from None
+    return membership
 
 
 def save(folder: Path, membership: Membership) -> None:
-    write_whole(folder / "membership.json", codec.dumps(membership).encode())
+    write_whole(folder / _FILE, codec.dumps(membership).encode())
     (folder / "joining.pem").unlink(missing_ok=True)
 
 

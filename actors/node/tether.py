@@ -23,6 +23,7 @@ from moorage.runtime import identity
 from moorage.runtime.actor import Actor
 from moorage.runtime.files import write_whole
 from moorage.runtime.link import Connection, LinkError, open_connection
+from moorage.runtime.tls import explain
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,10 @@ class Tether:
         self._given = given
         self._member = evolve(member, addresses=tuple(dict.fromkeys([*given, *member.addresses])))
         self._fingerprint = identity.fingerprint(member.authority.encode())
-        self._context = self._new_context(member)
+        try:
+            self._context = self._new_context(member)
+        except ssl.SSLError as error:
+            raise stored.damaged(folder, explain(error)) from None
         self._saving = trio.Lock()
 
     @asynccontextmanager

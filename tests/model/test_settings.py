@@ -1,3 +1,6 @@
+import ntpath
+import os
+
 import pytest
 
 from moorage.model.errors import MoorageError
@@ -22,6 +25,7 @@ def test_a_file_as_notepad_saves_it_reads_like_a_clean_one():
         ("node.name = 'a b'", "cannot be a name"),
         ("node.share_read = ['data']", "must be an absolute path"),
         ("node.share_net = ['10.0.0.1']", "has no port"),
+        ("backup.folder = '~no-such-user/backups'", "must be an absolute path"),
         ("backup.keep = 0", "a whole number from 1"),
         ("owner.idle = 'soon'", "f: owner.idle"),
     ],
@@ -33,3 +37,10 @@ def test_a_mistake_names_the_file_the_setting_and_the_cause(text, cause):
 
 def test_settings_that_windows_powershell_wrote_are_read():
     assert parse_settings("[node]\r\ncpus = 3\r\n".encode("utf-16"), "config.toml").node_cpus == 3
+
+
+def test_a_node_on_windows_can_share_a_folder_on_a_drive(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(os.path, "isabs", ntpath.isabs)
+        found = parse_settings(rb"node.share_read = ['D:\data', 'C:/tools']", "f")
+    assert found.node_share_read == ("D:\\data", "C:/tools")

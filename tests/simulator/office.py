@@ -62,12 +62,15 @@ class Office:
             self.attempts |= given
             self._jobs |= {attempt: job for job, attempt in given.items()}
             return " ".join(["Assign", *given])
-        return " ".join([type(message).__name__, *map(self._jobs.get, getattr(message, "attempts", ()))])
+        jobs = (self._jobs.get(attempt, "unknown") for attempt in getattr(message, "attempts", ()))
+        return " ".join([type(message).__name__, *jobs])
 
     def join(self, name, cpus=1, *, instance="i", holding=(), **lent):
         self._serial += 1
+        return self.greet(name, Hello(PROTOCOL, instance, offer(cpus, **lent), tuple(holding), self._serial))
+
+    def greet(self, name, hello):
         self._channels[name] = channel = Channel(name)
-        hello = Hello(PROTOCOL, instance, offer(cpus, **lent), tuple(holding), self._serial)
         return self.turn(lambda desk: desk.node_up(channel, hello))
 
     def drop(self, name):

@@ -15,6 +15,7 @@ from moorage.actors.coordinator.record import agents, listings, logins, sessions
 from moorage.actors.coordinator.record.ids import resolve
 from moorage.actors.coordinator.record.submissions import Submission
 from moorage.actors.coordinator.tree import Coordinator, Exposure
+from moorage.model.errors import MoorageError
 from moorage.model.files import Entry
 from moorage.model.jobs import Job, Needs, Spec
 from moorage.model.sessions import Charter
@@ -251,6 +252,14 @@ async def test_nodes_can_connect_while_no_new_certificate_can_be_stored(bench, m
     async with bench.dial("a") as node:
         await node.send(HELLO)
         assert (await expect(node, "Welcome"))["protocol"] == 1
+
+
+@pytest.mark.parametrize("name", ["ca.pem", "secrets.key"])
+def test_a_damaged_key_is_named_and_not_replaced(tmp_path, name):
+    (tmp_path / name).write_text("cut short")
+    with socket.create_server(("127.0.0.1", 0)) as listener, pytest.raises(MoorageError, match=name):
+        Coordinator(tmp_path, listener, Settings(), Exposure())
+    assert (tmp_path / name).read_text() == "cut short"
 
 
 async def start_session(bench, node, agent="none"):
