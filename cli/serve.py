@@ -37,6 +37,7 @@ _node_flags = together(
     _many("--share-write", type=_SHARE, help="A path that jobs may be granted, with --allow-write."),
     _many("--share-net", metavar="HOST:PORT", help="A private address that jobs may be granted."),
 )
+_NODE_FLAGS = "name", "cpus", "memory", "label", "share_read", "share_write", "share_net"
 _log_format = click.option("--log-format", type=click.Choice(LOG_FORMATS), help="How to write the log.")
 
 
@@ -44,6 +45,11 @@ def settings_of(home: Home, flags: dict[str, Any]) -> Settings:
     """Flags replace the single values of config.toml, and add to its lists."""
     from moorage.model.network import parse_shares
 
+    if flags["memory"] == 0:
+        raise UsageError("--memory must be more than zero")
+    given = [name for name in _NODE_FLAGS if flags[name]]
+    if given and not flags.get("with_node", True):
+        raise UsageError(f"--{given[0].replace('_', '-')} is for the coordinator's own node; add --with-node")
     found = home.settings()
     return found._replace(
         log_format=flags["log_format"] or found.log_format,

@@ -104,6 +104,12 @@ def test_a_real_coordinator_takes_the_home_over_for_good(alone):
     assert "is down: start it with `moorage coordinator`" in alone("run", "true", code=125).stderr
 
 
+def test_a_cap_that_would_not_hold_is_refused(alone):
+    flags = "--listen", "127.0.0.1:0", "--api-port", 0
+    assert "add --with-node" in alone("coordinator", *flags, "--cpus", 1, code=2).stderr
+    assert "more than zero" in alone("node", "--memory", 0, code=2).stderr
+
+
 def test_a_port_in_use_is_named_and_takes_nothing_over(alone):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
