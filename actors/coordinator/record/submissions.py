@@ -131,7 +131,9 @@ def _terms(spec: Spec) -> dict[str, Any]:
     if use := spec.module:
         command = [use.name, *command[4:]]  # Less the shell that finds its files.
         grants |= {"module": use.name, "version": use.version, "part": use.part}
-        grants |= {"parameters": use.parameters, "setup_net": setup and setup.net}
+        # A list, for in an object a parameter named `kind` or `by` could pass for the entry's own field.
+        parameters = [f"{name}={value}" for name, value in use.parameters.items()]
+        grants |= {"parameters": parameters, "setup_net": setup and setup.net}
     elif setup is not None:
         grants |= {"setup": setup.command[:1000], "setup_net": setup.net}
     if spec.image is not None:

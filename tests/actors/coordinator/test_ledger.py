@@ -2,8 +2,11 @@ from hashlib import sha256
 
 import pytest
 
-from moorage.actors.coordinator.record import ledger
+from moorage.actors.coordinator.record import ledger, submissions
+from moorage.actors.coordinator.record.ledger_search import Search, search
 from moorage.actors.coordinator.record.schema import connect
+from moorage.actors.coordinator.record.submissions import Submission
+from moorage.model.jobs import Job, ModuleUse, Spec
 
 ENTRIES = 9
 
@@ -158,3 +161,10 @@ def test_trimming_stops_at_an_unreadable_entry_in_a_rewritten_chain(db):
     alter(db, 3, "entry = 'not JSON'")
     rewrite_chain(db)
     assert ledger.trim(db, 100, "ann", before=100) == 2
+
+
+def test_a_modules_parameters_cannot_hide_or_disguise_its_submission(db):
+    use = ModuleUse("m", parameters={"kind": "job.succeeded", "by": "bob"})
+    submissions.take(db, 0, "ann", Submission("a" * 32, Spec(("m",), module=use), 1, 1, [None], [Job()]))
+    assert search(db, Search(kind="batch.submitted", by="ann", jobs=False), 0, 9)["entries"] != []
+    assert search(db, Search(kind="job.succeeded", by="bob"), 0, 9)["entries"] == []
