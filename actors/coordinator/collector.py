@@ -11,8 +11,9 @@ import trio
 
 from moorage.actors.coordinator.record import ledger, retention
 from moorage.actors.coordinator.record.schema import Db
-from moorage.actors.coordinator.record.writer import Record, StorageError
+from moorage.actors.coordinator.record.writer import Record
 from moorage.actors.coordinator.stdin import Spools
+from moorage.model.errors import MoorageError
 from moorage.model.files import decode_manifest, digests_of
 from moorage.runtime.actor import Actor
 from moorage.runtime.blobs import BlobStore
@@ -40,8 +41,8 @@ class Collector:
         while True:
             try:
                 await self.collect(ledger.COORDINATOR)
-            except StorageError as error:
-                log.error("%s", error)
+            except (MoorageError, OSError) as error:  # A crash would restart the API and the console too.
+                log.error("nothing more is collected for now: %s", error)
             await trio.sleep(min(PERIOD_SECONDS, max(self._retention_seconds / 4, 1)))
 
     async def collect(self, user: str, older_than_seconds: float | None = None) -> dict[str, Any]:

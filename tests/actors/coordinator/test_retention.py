@@ -78,6 +78,19 @@ async def test_forgetting_that_was_cut_short_is_finished_the_next_time(record, c
     assert await record.read(rows) == dict.fromkeys(TABLES, 0)
 
 
+async def test_a_damaged_list_of_files_stops_a_collection_and_nothing_else(record, tmp_path, caplog):
+    blobs = BlobStore(tmp_path / "blobs")
+    damaged = blobs.add(b"no longer a manifest").digest
+    await record.write(lambda db: refs.hold(db, 1, [], [damaged]))
+    async with open_supervisor() as supervisor:
+        collector = Collector(record, blobs, Spools(tmp_path / "stdin"), 0.01)
+        await supervisor.start(Child("collector", collector.run))
+        while not caplog.records:
+            await trio.sleep(0.01)
+    assert [each.name for each in caplog.records] == ["moorage.actors.coordinator.collector"]
+    assert damaged in blobs
+
+
 async def test_readers_that_always_overlap_do_not_let_the_log_grow(record, monkeypatch):
     monkeypatch.setattr(writer, "LOG_BYTES", 1 << 20)
     monkeypatch.setattr(writer, "READERS_WAIT_MILLISECONDS", 60_000)
