@@ -3,12 +3,13 @@
 import math
 from collections import deque
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from attrs import define, evolve, field
 
 from moorage.model.files import is_within
-from moorage.model.guests import unhostable
+from moorage.model.guests import KINDS, Kind, unhostable
 from moorage.model.jobs import Job, Needs, Spec
 from moorage.model.lifecycle import Tally
 from moorage.model.messages import Mode, Offer, Stance
@@ -19,6 +20,9 @@ PREFETCH_SECONDS = 0.3
 """How much short work a node may hold for each CPU, so that it never waits for the coordinator."""
 OVERHEAD_SECONDS = 0.001
 """Added to each job's own time, which also bounds how many jobs can be prefetched."""
+
+OBSTACLES = 3
+"""How many nodes' reasons are told, if none can run something."""
 
 UNEXAMINED = "the module's doctor has yet to report there"
 
@@ -306,6 +310,25 @@ def misfit(needs: Needs, offer: Offer) -> str:
         if wanted > lent:
             return f"it needs {format_size(wanted)} of {what}, and the node has {format_size(lent)}"
     return ""
+
+
+def in_brief(reasons: Iterable[str]) -> str:
+    """Why no node will do, from a reason for each."""
+    first = list(islice(reasons, OBSTACLES + 1))
+    return "; ".join(first[:OBSTACLES]) + "; and so on" * (len(first) > OBSTACLES) or "the fleet has no node"
+
+
+def unmeasured(nodes: Iterable[Node], kinds: Iterable[Kind] = KINDS) -> list[str]:
+    """Those that are here, and would say more of their guests if they were asked."""
+    return [
+        node.name
+        for node in nodes
+        if node.online
+        and any(
+            (each := node.offer.guests.get(kind)) and not (each.obstacle or each.measurement)
+            for kind in kinds
+        )
+    ]
 
 
 def hindrance(batch: Batch, node: Node) -> str:

@@ -45,10 +45,6 @@ class Actor:
         }
 
 
-def current_actor() -> Actor | None:
-    return _current.get()
-
-
 @contextmanager
 def become(name: str, mailbox: Mailbox[Any] | None = None, *, restarts: int = 0) -> Iterator[Actor]:
     """Run the block as a child of the current actor, or as the root of a new tree.

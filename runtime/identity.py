@@ -37,7 +37,6 @@ class Peer:
     name: str
     key_hash: str
     """Tells this holder of the name from an earlier one. It stays the same when a certificate is renewed."""
-    expires: float
 
 
 def peer_of(certificate_der: bytes | None) -> Peer | None:
@@ -46,9 +45,7 @@ def peer_of(certificate_der: bytes | None) -> Peer | None:
     certificate = x509.load_der_x509_certificate(certificate_der)
     names = certificate.subject.get_attributes_for_oid(NameOID.COMMON_NAME)
     key = certificate.public_key().public_bytes(_PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
-    return Peer(
-        str(names[0].value) if names else "", key_hash(key), certificate.not_valid_after_utc.timestamp()
-    )
+    return Peer(str(names[0].value) if names else "", key_hash(key))
 
 
 def key_hash(public_key_pem: bytes) -> str:

@@ -8,12 +8,10 @@ from moorage.model.controls import ALWAYS_REQUIRED
 from moorage.model.hosts import ControlRow, HostingRow, control_rows, hosting_row
 from moorage.model.jobs import Needs
 from moorage.model.messages import SKEW_SECONDS
-from moorage.model.placement import Node, mismatch
+from moorage.model.placement import Node, in_brief, mismatch
 
 NodeState = Literal["online", "draining", "paused", "offline", "revoked"]
 NODE_STATES: tuple[NodeState, ...] = get_args(NodeState)
-
-OBSTACLES = 3
 
 
 class NodeRow(TypedDict):
@@ -163,8 +161,7 @@ class Census:
         """Why no node could take such a job now even if it had room, or nothing."""
         if needs not in self._obstacles:
             nodes = [node for node in self.nodes.values() if not node.revoked]
-            reasons = (f"{node.name}: {mismatch(needs, node) or node.closed}" for node in nodes[:OBSTACLES])
-            text = "; ".join(reasons) + "; and so on" * (len(nodes) > OBSTACLES) or "the fleet has no node"
+            reasons = (f"{node.name}: {mismatch(needs, node) or node.closed}" for node in nodes)
             able = any(not (node.closed or mismatch(needs, node)) for node in nodes)
-            self._obstacles[needs] = "" if able else text
+            self._obstacles[needs] = "" if able else in_brief(reasons)
         return self._obstacles[needs]

@@ -43,14 +43,22 @@ from moorage.model.messages import (
     Started,
     ToNode,
 )
-from moorage.model.placement import UNEXAMINED, Batch, Node, misfit, mismatch, timed
+from moorage.model.placement import (
+    OBSTACLES,
+    UNEXAMINED,
+    Batch,
+    Node,
+    in_brief,
+    misfit,
+    mismatch,
+    timed,
+    unmeasured,
+)
 from moorage.runtime import codec
 from moorage.runtime.blobs import BlobStore
 
 LAST_WORDS = 10_000
 """How many cancelled attempts are remembered, so that their logs can be kept when they arrive."""
-OBSTACLES = 3
-"""How many nodes' reasons a submission is told, if none can run it."""
 HOSTS = "hosts"
 """What a turn has touched, if a node said which guests it can run."""
 
@@ -345,12 +353,7 @@ class Desk(Generic[C]):
 
     def measure_guests(self) -> list[str]:
         """Ask the nodes that have a kind of guest unmeasured, and name them. Their offers change later."""
-        asked = [
-            node.name
-            for node in self.fleet.nodes.values()
-            if node.online
-            and any(not (each.obstacle or each.measurement) for each in node.offer.guests.values())
-        ]
+        asked = unmeasured(self.fleet.nodes.values())
         self.fleet.outbox += [(name, MeasureGuests()) for name in asked]
         return asked
 
@@ -384,8 +387,7 @@ class Desk(Generic[C]):
                 reasons.append(f"{node.name}: {unfit or node.closed}")
             if len(reasons) > OBSTACLES and not self.fleet.closed:
                 break
-        more = "; and so on" if len(reasons) > OBSTACLES else ""
-        return "; ".join(reasons[:OBSTACLES]) + more or "the fleet has no node"
+        return in_brief(reasons)
 
     # Keeping the fleet and the record level
 

@@ -1,19 +1,15 @@
 """What the fleet can do for guests. A node finds that out only when it is asked, which takes seconds."""
 
-from collections.abc import Iterable
-
 import trio
 from attrs import evolve
 
 from moorage.actors.coordinator.desk import HOSTS
 from moorage.actors.coordinator.record.images import Entry
 from moorage.actors.coordinator.tree import Coordinator
-from moorage.model.guests import KINDS, GuestNeeds, Kind
+from moorage.model.guests import GuestNeeds
 from moorage.model.images import default_memory_bytes
 from moorage.model.jobs import Needs
-from moorage.model.placement import Node, mismatch
-
-REASONS = 3
+from moorage.model.placement import OBSTACLES, Node, in_brief, mismatch, unmeasured
 
 
 class Choice(Entry):
@@ -26,19 +22,6 @@ class Choice(Entry):
 def nodes_of(coordinator: Coordinator) -> list[Node]:
     fleet = coordinator.scheduler.fleet
     return [node for node in list(fleet.nodes.values()) if not node.revoked] if fleet else []
-
-
-def unmeasured(nodes: Iterable[Node], kinds: Iterable[Kind] = KINDS) -> list[str]:
-    """Those that are here, and would say more if they were asked."""
-    return [
-        node.name
-        for node in nodes
-        if node.online
-        and any(
-            (each := node.offer.guests.get(kind)) and not (each.obstacle or each.measurement)
-            for kind in kinds
-        )
-    ]
 
 
 def _awaited(coordinator: Coordinator, needs: Needs | None) -> list[str]:
@@ -67,7 +50,7 @@ async def measure(coordinator: Coordinator, seconds: float, needs: Needs | None 
 
 
 def _some(names: list[str]) -> str:
-    return ", ".join(names[:REASONS]) + f" and {len(names) - REASONS} more" * (len(names) > REASONS)
+    return ", ".join(names[:OBSTACLES]) + f" and {len(names) - OBSTACLES} more" * (len(names) > OBSTACLES)
 
 
 def obstacle(nodes: list[Node], needs: Needs) -> str:
@@ -77,8 +60,7 @@ def obstacle(nodes: list[Node], needs: Needs) -> str:
         if not (reason := mismatch(needs, node)):
             return ""
         reasons.setdefault(reason, []).append(node.name)
-    told = [f"on {_some(names)}, {reason}" for reason, names in reasons.items()]
-    return "; ".join(told[:REASONS]) + "; and so on" * (len(told) > REASONS) or "the fleet has no node"
+    return in_brief(f"on {_some(names)}, {reason}" for reason, names in reasons.items())
 
 
 def choice(nodes: list[Node], entry: Entry, *, lasting: bool) -> Choice:

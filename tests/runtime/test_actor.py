@@ -4,15 +4,7 @@ import pytest
 import trio
 
 from moorage.runtime import actor
-from moorage.runtime.actor import become, current_actor, tidy_in_thread, ungrouped
-
-
-def test_the_current_actor_is_the_innermost():
-    with become("outer") as outer:
-        with become("inner") as inner:
-            assert current_actor() is inner
-        assert current_actor() is outer
-    assert current_actor() is None
+from moorage.runtime.actor import tidy_in_thread, ungrouped
 
 
 async def test_a_lone_error_leaves_its_groups_with_what_led_to_it():

@@ -24,13 +24,11 @@ def test_an_authority_is_made_once_and_kept_private(authority, tmp_path):
 
 def test_a_renewed_certificate_names_the_same_peer_for_longer(authority):
     public = public_pem(new_key())
-    first, renewed = (
-        identity.peer_of(ssl.PEM_cert_to_DER_cert(authority.issue("ann", "client", public, days).decode()))
-        for days in (1, 90)
-    )
-    assert (first.name, first.key_hash) == ("ann", identity.key_hash(public))
-    assert (renewed.name, renewed.key_hash) == (first.name, first.key_hash)
-    assert renewed.expires == pytest.approx(time.time() + 90 * 86400, abs=600)
+    first, renewed = (authority.issue("ann", "client", public, days) for days in (1, 90))
+    for pem in first, renewed:
+        peer = identity.peer_of(ssl.PEM_cert_to_DER_cert(pem.decode()))
+        assert peer == identity.Peer("ann", identity.key_hash(public))
+    assert identity.expiry(renewed) == pytest.approx(time.time() + 90 * 86400, abs=600)
 
 
 @pytest.mark.parametrize("days", [1, -1])

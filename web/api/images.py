@@ -13,6 +13,7 @@ from moorage.actors.coordinator.record.schema import Db
 from moorage.model.errors import NotFoundError
 from moorage.model.guests import KINDS, Facts, Image, Kind, System
 from moorage.model.images import check_image
+from moorage.model.placement import unmeasured
 from moorage.model.settings import parse_name
 from moorage.runtime.codec import converter
 from moorage.web.api.builds import demand_room
@@ -132,5 +133,5 @@ async def list_environments(*, session: bool = False) -> Environments:
     listed, nodes = await coordinator.record.read(images.listing), hosting.nodes_of(coordinator)
     return {
         "environments": [hosting.choice(nodes, entry, lasting=session) for entry in listed],
-        "measuring": hosting.unmeasured(nodes, {entry["kind"] for entry in listed}),
+        "measuring": unmeasured(nodes, {entry["kind"] for entry in listed}),
     }

@@ -5,7 +5,6 @@ from typing import Any, TypedDict
 
 import attrs
 
-from moorage.actors.coordinator.desk import OBSTACLES
 from moorage.actors.coordinator.record import streams
 from moorage.actors.coordinator.record.schema import Db
 from moorage.actors.coordinator.record.streams import Row
@@ -13,7 +12,7 @@ from moorage.actors.coordinator.streams.deeds import approvable, head_of, may_se
 from moorage.model import stream_rules as rules
 from moorage.model.access import Caller
 from moorage.model.fleet import Fleet
-from moorage.model.placement import hindrance, mismatch
+from moorage.model.placement import OBSTACLES, hindrance, mismatch
 from moorage.model.stream_rules import Board
 from moorage.model.streams import ENDED, Errand, State, Stream, Task
 
