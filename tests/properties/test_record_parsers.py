@@ -112,7 +112,8 @@ SAMPLES = [
 @given(st.sampled_from(SAMPLES), st.data())
 def test_a_frame_is_refused_or_gives_messages_that_can_be_passed_on(sample, data):
     frames, message = codec.Codec(sample[0]), sample[1]
-    assert frames.decode(frame := frames.encode([message])) == [message]
+    frame = frames.encode([message])
+    assert frames.decode(frame) == [message]
     with suppress(codec.DecodeError):
         read = frames.decode(
             data.draw(altered(frame) | damaged(frame.encode()).map(lambda b: b.decode("latin-1")))
