@@ -27,7 +27,7 @@ from moorage.runtime.actor import Actor, ungrouped
 from moorage.runtime.codec import Codec, DecodeError
 from moorage.runtime.identity import Peer, peer_of
 from moorage.runtime.supervisor import Child, open_supervisor
-from moorage.runtime.tls import BURST_BYTES, TlsStream, explain
+from moorage.runtime.tls import BURST_BYTES, CLOSED, TlsStream, explain
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +100,7 @@ class Connection(ABC):
         """If it is cancelled, nothing is lost."""
 
     def _why_closed(self) -> LinkError:
-        return LinkError(self._stream.failure or "the connection closed")
+        return LinkError(self._stream.failure or CLOSED)
 
 
 class _Websocket(Connection):
@@ -350,7 +350,8 @@ async def serve_connections(
                         raise
                     await others(other.stream, other.received, partial(trust, other.stream))
         except* LinkError as group:
-            log.info("%s: %s", child.name, group.exceptions[0])
+            why = str(group.exceptions[0])
+            log.log(logging.DEBUG if why == CLOSED else logging.INFO, "%s: %s", child.name, why)
         finally:
             strangers.pop(scope, None)
 

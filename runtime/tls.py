@@ -17,6 +17,8 @@ BURST_BYTES = 256 << 10
 
 _BROKEN = (ssl.SSLError, trio.BrokenResourceError, trio.ClosedResourceError)
 
+CLOSED = "the connection closed"
+
 
 def explain(error: BaseException) -> str:
     cause = error
@@ -26,7 +28,7 @@ def explain(error: BaseException) -> str:
         return f"its certificate was refused: {cause.verify_message}"
     if isinstance(cause, ssl.SSLError):
         return f"TLS failed: {(cause.reason or str(cause)).lower().replace('_', ' ')}"
-    return (cause.strerror if isinstance(cause, OSError) else None) or str(cause) or "the connection closed"
+    return (cause.strerror if isinstance(cause, OSError) else None) or str(cause) or CLOSED
 
 
 class TlsStream(trio.abc.Stream):

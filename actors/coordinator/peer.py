@@ -62,6 +62,7 @@ async def attend_node(
         await link.send(Refused(str(error)))
         return
     await link.send(Welcome(PROTOCOL, time.time(), terms.lease_seconds), whereabouts())
+    log.info("the node %s is connected, from %s", line.node, connection.address)
     try:
         with line.scope, become("line", line.mailbox), ungrouped():
             async with trio.open_nursery() as nursery:
@@ -74,6 +75,7 @@ async def attend_node(
     except ActorDownError as error:
         raise LinkError(str(error)) from None
     finally:
+        log.info("the node %s is disconnected", line.node)
         with trio.move_on_after(FAREWELL_SECONDS, shield=True):
             try:
                 await scheduler.mailbox.tell(NodeDown(line))

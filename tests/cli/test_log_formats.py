@@ -3,6 +3,7 @@ import logging
 import sys
 
 from moorage.cli.log_formats import JsonFormat, TextFormat
+from tests.commands import eventually
 
 FORGERY = "x\n2030-01-01 00:00:00,000 INFO forged\r\x1b[2K\u2028\x85\udcff"
 
@@ -30,3 +31,5 @@ def test_both_daemons_log_json_by_flag_or_setting(new_fleet):
     node = fleet.join("elm", config='log_format = "json"')
     for daemon in fleet.coordinator, node:
         assert "info" in {json.loads(line)["level"] for line in daemon.log.splitlines()}
+    eventually(lambda: "the node elm is connected, from 127.0.0.1" in fleet.coordinator.log)
+    assert "closed" not in fleet.coordinator.log  # Joining takes connections that simply end.
