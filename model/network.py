@@ -323,7 +323,7 @@ def _parse_pattern(text: str, flag: str) -> _Pattern:
 
 def _split(text: str) -> tuple[str, int | None]:
     port: str | None
-    if bracketed := re.fullmatch(r"\[([^\]]*:[^\]]*)\](?::(.*))?", text):
+    if bracketed := re.fullmatch(r"\[([^\]:]*:[^\]]*)\](?::(.*))?", text):
         host, port = bracketed.groups()
     elif text.count(":") == 1:
         host, port = text.split(":")

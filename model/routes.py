@@ -38,7 +38,7 @@ class Service:
     @classmethod
     def parse(cls, url: str) -> Self:
         """Raises ValueError, whose message never repeats the URL."""
-        if not re.fullmatch(r"https?://[!-~]+", url, re.IGNORECASE):
+        if not re.fullmatch(r"https?://[!-~]+", url, re.IGNORECASE | re.ASCII):
             raise ValueError("it is not an http:// or https:// URL in plain ASCII")
         try:
             parts = urlsplit(url)

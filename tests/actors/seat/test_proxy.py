@@ -1,5 +1,6 @@
 """Tunnels and plain requests, by the grants."""
 
+import time
 from base64 import b64encode
 from ipaddress import ip_address
 
@@ -201,6 +202,14 @@ async def test_rubbish_on_one_connection_leaves_the_others_alone(rubbish, answer
         assert (await bench.ask(rubbish)).startswith(answer)
         await job.send_all(b"still")
         assert await receive_exactly(host, 5) == b"still"
+
+
+@pytest.mark.parametrize("ask", [connect, lambda where: request(f"http://{where}/")], ids=["tunnel", "plain"])
+async def test_the_longest_target_is_declined_without_holding_up_the_node(ask):
+    async with open_bench([]) as bench:
+        before = time.process_time()
+        assert (await bench.ask(ask("[" + ":" * 30_000))).startswith(b"HTTP/1.1 400")
+        assert time.process_time() - before < 0.5
 
 
 async def test_a_bug_in_one_connection_is_logged_and_leaves_the_others_alone(caplog, monkeypatch):
