@@ -23,7 +23,16 @@ from moorage.actors.node.courier import Courier
 from moorage.actors.node.link import RefusedError
 from moorage.confinement.interface import GrantError, Placement
 from moorage.confinement.trees import give
-from moorage.model.files import INLINE_BYTES, Entry, decode_manifest, digests_of, is_small, overlay, parents
+from moorage.model.files import (
+    INLINE_BYTES,
+    Entry,
+    decode_manifest,
+    digests_of,
+    is_inside,
+    is_small,
+    overlay,
+    parents,
+)
 from moorage.model.jobs import Job, Spec
 from moorage.model.names import folded, unfitting
 from moorage.runtime import system
@@ -302,6 +311,8 @@ class Cache:
         self._account(key, copied + len(entries) * _BLOCK_BYTES)
 
     def _read_manifest(self, digest: str, at: str) -> list[Entry]:
+        if at and not is_inside(at):
+            raise GrantError(f"the folder {at!r} leaves the job's folder")
         entries = decode_manifest(self.blobs.read(digest))
         return [entry._replace(path=f"{at}/{entry.path}") for entry in entries] if at else entries
 

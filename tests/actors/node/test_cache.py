@@ -84,6 +84,15 @@ async def test_a_large_input_takes_its_room_once_and_has_one_name(bench):
         assert bench.used_bytes() < len(BIG) + 4096
 
 
+@pytest.mark.parametrize("size", [1, 2 * MIB], ids=["copied", "laid out"])
+async def test_files_are_handed_to_no_folder_outside_the_jobs(bench, tmp_path, size):
+    async with bench.running() as cache:
+        spec = Spec(("true",), cwd="../../../escaped", handed=bench.spec(file=BIG[:size]).tree)
+        with pytest.raises(GrantError, match="leaves the job's folder"):
+            await cache.inputs("a", spec, Job(), [])
+    assert not (tmp_path / "escaped").exists()
+
+
 async def test_each_further_use_of_a_large_blob_gets_a_file_of_its_own(bench):
     async with bench.running():
         first, second = await bench.layer(a=BIG, b=BIG), await bench.layer(c=BIG)
