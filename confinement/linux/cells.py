@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import _socket
+import ctypes
 import os
 import resource
+import struct
 
 from moorage.confinement.linux import grants, landlock, namespaces, processes, seccomp, syscalls, view, wire
 from moorage.confinement.linux.broker import Broker
@@ -18,7 +20,9 @@ if TYPE_CHECKING:
 
     from moorage.confinement.linux.lodging.group import Group
 
-_IPC_RMID = 0
+_IPC_RMID, _SHM_INFO = 0, 14
+# Of struct shm_info: the pages of all segments that are in memory, and in swap.
+_SHM_INFO_FIELDS = struct.Struct("16xQQ16x")
 _CANNOT_CONFINE, _CANNOT_EXECUTE, _LISTENER = b"c", b"x", b"l"
 
 
@@ -111,18 +115,19 @@ class NamespaceCell:
 
     def shared_bytes(self) -> int:
         usage = os.statvfs("/dev/shm")
-        segments = sum(int(row[14]) for row in self._objects("shm")) if self._tables else 0
-        return (usage.f_blocks - usage.f_bfree) * usage.f_frsize + segments
+        segments = ctypes.create_string_buffer(_SHM_INFO_FIELDS.size)
+        if self._tables:
+            syscalls.call("shmctl", 0, _SHM_INFO, segments)
+        pages: int = sum(_SHM_INFO_FIELDS.unpack(segments.raw))
+        return (usage.f_blocks - usage.f_bfree) * usage.f_frsize + pages * resource.getpagesize()
 
     def tidy(self) -> None:
         for kind, table in self._tables.items():
-            while os.pread(table, 1 << 10, 0).count(b"\n") > 1:  # More than its heading.
-                for row in self._objects(kind):
+            # One read gives a heading and as many rows as fit in a page.
+            while rows := os.pread(table, 1 << 12, 0).split(b"\n")[1:-1]:
+                for row in rows:
                     # semctl takes the command third, and the others second; zero is right for each place.
-                    syscalls.call(f"{kind}ctl", int(row[1]), _IPC_RMID, _IPC_RMID, 0)
-
-    def _objects(self, kind: str) -> list[list[bytes]]:
-        return [line.split() for line in os.pread(self._tables[kind], 1 << 14, 0).split(b"\n")[1:-1]]
+                    syscalls.call(f"{kind}ctl", int(row.split()[1]), _IPC_RMID, _IPC_RMID, 0)
 
 
 class LandlockCell:

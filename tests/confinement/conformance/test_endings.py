@@ -160,6 +160,18 @@ async def test_a_gigabyte_with_no_newline_takes_no_memory_and_can_still_be_kille
     assert (result.exit.ending, len(result.stdout) < 4 * MIB) == ("killed", True)
 
 
+IN_MANY_SEGMENTS = """
+    import ctypes
+    libc = ctypes.CDLL(None)
+    libc.shmat.restype = ctypes.c_void_p
+    for size in [1] * 200 + [1 << 20] * 100:
+        address = libc.shmat(libc.shmget(0, size, 0o600), None, 0)
+        ctypes.memset(address, 1, size)
+        libc.shmdt(ctypes.c_void_p(address))
+    time.sleep(20)
+"""
+
+
 @pytest.mark.control("memory")
 @pytest.mark.parametrize(
     "code",
@@ -173,8 +185,9 @@ async def test_a_gigabyte_with_no_newline_takes_no_memory_and_can_still_be_kille
                 "f = os.memfd_create('x'); [os.write(f, bytes(1 << 20)) for _ in [0] * 100]; time.sleep(20)",
             )
         ),
+        pytest.param(IN_MANY_SEGMENTS, marks=pytest.mark.wants("Linux", "shared memory")),
     ],
-    ids=["at once", "spread over processes", "undumpable", "in a file"],
+    ids=["at once", "spread over processes", "undumpable", "in a file", "in many segments"],
 )
 async def test_a_job_over_its_memory_fails_alone(backend, sandbox, code):
     async with backend.open_sandbox(POLICY) as other, other.start(Launch(["cat"], stdin=True)) as neighbour:
