@@ -20,6 +20,7 @@ _ANSWER = struct.Struct("=QqiI")
 _GO_ON = 1
 _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = 0x100, 0x1000
 _PATH_BYTES = 4096
+_FIELDS_OF_ANY_FILE = (b"pos", b"flags", b"mnt_id", b"ino", b"lock")
 _NAMES = {number: name for name, number in syscalls.NUMBERS.items()}
 
 
@@ -29,6 +30,15 @@ def _int(register: int) -> int:
 
 def _refusal(number: int = errno.EPERM) -> OSError:
     return OSError(number, os.strerror(number))
+
+
+def terminal_index(fdinfo: bytes) -> int | None:
+    """Only a driver's first line counts. Later ones may hold the job's own text, as a dma-buf's name is."""
+    for line in fdinfo.split(b"\n"):
+        name, _, value = line.partition(b":")
+        if name not in _FIELDS_OF_ANY_FILE:
+            return int(value) if name == b"tty-index" else None
+    return None
 
 
 class Broker:
@@ -125,14 +135,13 @@ class Broker:
 
     def _open_terminal(self, ticket: int, pid: int, master: int, flags: int) -> int:
         """Give the job the other end of a pty that it holds. All of /dev/pts would include the user's own."""
-        words = syscalls.read(f"{pid}/fdinfo/{master}", self._proc).split()
-        if b"tty-index:" not in words:
+        described = syscalls.read(f"{pid}/fdinfo/{master}", self._proc)
+        if (index := terminal_index(described)) is None:
             raise _refusal(errno.ENOTTY)
-        index = int(words[words.index(b"tty-index:") + 1])
         terminal = os.open(f"/dev/pts/{index}", flags & (os.O_ACCMODE | os.O_NONBLOCK) | os.O_NOCTTY)
         try:
             # Had the job closed its end meanwhile, the number could by now be another's terminal.
-            if syscalls.read(f"{pid}/fdinfo/{master}", self._proc).split() != words:
+            if syscalls.read(f"{pid}/fdinfo/{master}", self._proc) != described:
                 raise _refusal(errno.EBADF)
             request = bytearray(struct.pack("=QIIII", ticket, 0, terminal, 0, flags & os.O_CLOEXEC))
             return int(fcntl.ioctl(self.listener, _ADD_DESCRIPTOR, request))

@@ -32,7 +32,14 @@ _LASTING_IOCTLS = (
     0x40806685,  # FS_IOC_ENABLE_VERITY
     0x40087602,  # FS_IOC_SETVERSION
     0x40086604,  # EXT4_IOC_SETVERSION
+    0x40047211,  # FAT_IOCTL_SET_ATTRIBUTES
 )
+# All the requests of btrfs, bcachefs, F2FS and ZFS, by their type. Landlock governs none, so with these a job
+# could make a subvolume in any folder that it may read, or leave a read-only one that no wipe removes.
+_FILE_SYSTEMS = (0x9400, 0xBC00, 0xF500, 0x8300)
+_IOCTL_TYPE = 0xFF00
+# FICLONE and FICLONERANGE have btrfs's type. They write only to a file that is open for writing.
+_CLONING_IOCTLS = (0x40049409, 0x4020940D)
 _SYSTEM_V = "shmget shmat shmctl semget semop semtimedop semctl msgget msgsnd msgrcv msgctl"
 _ATTRIBUTES = (
     "setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr "
@@ -63,6 +70,7 @@ _ALLOW = _step(_RETURN, 0x7FFF0000)
 _ASK_KEEPER = _step(_RETURN, 0x7FC00000)
 _DENY = _fail(errno.EPERM)
 _MISSING = _fail(errno.ENOSYS)
+_UNSUPPORTED = _fail(errno.ENOTSUP)
 
 
 def _switch(
@@ -90,7 +98,8 @@ def _rules(plan: Plan, unix_sockets_scoped: bool) -> dict[str, list[bytes]]:
     rules |= _each("clone unshare", _switch(0, {0: _ALLOW}, _DENY, mask=syscalls.CLONE_NEWUSER))
     if not plan.exec_written:
         rules["memfd_create"] = _MISSING  # It lies on no mount that could be made noexec.
-    ioctls = dict.fromkeys(_LASTING_IOCTLS, _fail(errno.ENOTSUP))
+    ioctls = dict.fromkeys(_LASTING_IOCTLS, _UNSUPPORTED) | dict.fromkeys(_CLONING_IOCTLS, _ALLOW)
+    other_ioctls = _switch(1, dict.fromkeys(_FILE_SYSTEMS, _UNSUPPORTED), _ALLOW, mask=_IOCTL_TYPE)
 
     # The other families include vsock, which a network namespace does not hold in.
     families = [_socket.AF_UNIX, _socket.AF_INET, _socket.AF_INET6, _socket.AF_NETLINK]
@@ -101,18 +110,18 @@ def _rules(plan: Plan, unix_sockets_scoped: bool) -> dict[str, list[bytes]]:
         ioctls[TIOCGPTPEER] = _ASK_KEEPER
         rules |= dict.fromkeys(BROKERED, _ASK_KEEPER)
         rules |= _each("utime utimes futimesat fchmodat2", _MISSING)
-        rules |= _each(_ATTRIBUTES, _fail(errno.ENOTSUP))
+        rules |= _each(_ATTRIBUTES, _UNSUPPORTED)
         if "ipc" not in plan.without:
             rules |= _each(f"{_SYSTEM_V} mq_open mq_unlink", _MISSING)
         if not plan.without & {"network", "loopback"}:
             families = [_socket.AF_UNIX] if unix_sockets_scoped else []
-        # One of a pair of datagram sockets can still send to any address.
-        kinds: dict[int, list[bytes]] = {_socket.SOCK_STREAM: _ALLOW, _socket.SOCK_SEQPACKET: _ALLOW}
-        pair = _ALLOW if unix_sockets_scoped else _switch(1, kinds, _DENY, mask=0xF)
-        rules["socketpair"] = _switch(0, {_socket.AF_UNIX: pair}, _DENY)
 
+    # One of a pair of datagram sockets can still send to any address.
+    kinds: dict[int, list[bytes]] = {_socket.SOCK_STREAM: _ALLOW, _socket.SOCK_SEQPACKET: _ALLOW}
+    pair = _ALLOW if unix_sockets_scoped else _switch(1, kinds, _DENY, mask=0xF)
+    rules["socketpair"] = _switch(0, {_socket.AF_UNIX: pair}, _DENY)
     rules["socket"] = _switch(0, dict.fromkeys(families, _ALLOW), _fail(errno.EACCES))
-    rules["ioctl"] = _switch(1, ioctls, _ALLOW)
+    rules["ioctl"] = _switch(1, ioctls, other_ioctls)
     rules |= dict.fromkeys(TUNING, _switch(0, *target))
     for name, process in PRIORITIES.items():
         own_group = _switch(1, {0: _ALLOW}, _DENY)

@@ -12,10 +12,10 @@ import pytest
 
 from moorage.confinement.backend import open_backend
 from moorage.confinement.interface import Policy, SandboxError
-from moorage.confinement.linux import advice, syscalls
+from moorage.confinement.linux import advice, broker, syscalls
 from moorage.confinement.linux.backend import open_linux_backend
 from moorage.confinement.probe import measure
-from tests.confinement.jobs import POLICY, give_to_jobs, make_tree, run, sh
+from tests.confinement.jobs import POLICY, give_to_jobs, make_tree, python, run, sh
 from tests.confinement.tiers import open_tier
 
 CHECKOUT = Path(__file__).parents[2]
@@ -77,6 +77,54 @@ async def test_the_32_bit_system_calls_are_refused(sandbox):
     source = 'int main(){long r; asm volatile("int $0x80":"=a"(r):"a"(20)); return (int)r != -38;}'
     ending = (await sh(sandbox, 'echo "$1" >a.c; cc a.c; exec ./a.out', source)).exit
     assert ending.code in (0, 139)  # A kernel built without them faults instead.
+
+
+async def test_a_job_may_clone_a_file_and_make_no_other_request_of_its_file_system(sandbox):
+    """On a pipe, a request that the filter lets through gets some other error."""
+    refused = {
+        "BTRFS_IOC_SUBVOL_CREATE": 0x5000940E,
+        "BTRFS_IOC_SNAP_CREATE_V2": 0x50009417,
+        "BTRFS_IOC_SUBVOL_SETFLAGS": 0x4008941A,
+        "BCH_IOCTL_SUBVOLUME_CREATE": 0x4020BC10,
+        "F2FS_IOC_SET_PIN_FILE": 0x4004F50D,
+        "ZFS_IOC_SETDOSFLAGS": 0x40088302,
+        "FAT_IOCTL_SET_ATTRIBUTES": 0x40047211,
+        "FS_IOC_SETFLAGS": 0x40086602,
+    }
+    allowed = {"FICLONE": 0x40049409, "FICLONERANGE": 0x4020940D, "TCGETS": 0x5401}
+    code = """
+        import ctypes, errno
+        libc = ctypes.CDLL(None, use_errno=True)
+        for name, request in (word.split("=") for word in sys.argv[1:]):
+            libc.ioctl(1, ctypes.c_ulong(int(request)), ctypes.create_string_buffer(b"\\xff" * 4096))
+            if ctypes.get_errno() == errno.ENOTSUP:
+                print(name)
+    """
+    result = await python(sandbox, code, *(f"{name}={n}" for name, n in (refused | allowed).items()))
+    assert result.output.split() == list(refused)
+
+
+async def test_a_pair_of_sockets_is_of_no_family_but_unix(sandbox):
+    code = """
+        import _socket
+        _socket.socketpair()
+        try:
+            _socket.socketpair(_socket.AF_INET)
+        except OSError as error:
+            print(type(error).__name__)
+    """
+    assert (await python(sandbox, code)).output == "PermissionError"
+
+
+def test_only_a_pty_gives_the_number_of_a_terminal():
+    master, terminal = os.openpty()
+    with open(master), open(terminal):
+        described = Path(f"/proc/self/fdinfo/{master}").read_bytes()
+        assert f"/dev/pts/{broker.terminal_index(described)}" == os.ttyname(terminal)
+    common = described.partition(b"tty-index:")[0]
+    for name in b"x tty-index: 0", b"x\ntty-index:\t0":  # A job may name a GPU's buffer.
+        assert broker.terminal_index(common + b"size:\t1\nexp_name:\tdrm\nname:\t%s\n" % name) is None
+    assert broker.terminal_index(common) is None
 
 
 async def test_the_strongest_tier_is_chosen(folder):
