@@ -12,6 +12,7 @@ The trials and the judging are here. Each system's `probing` module has the rest
     script()                 the job's text. `posix/probe_job.py` shows what it is given and what it prints.
     interpreters()           the Pythons to try it with, in order.
     tools(tool)              what the job may read: those Pythons, and that file.
+    was_throttled(...)       on Linux alone, the kernel's own word that it kept a limit on CPU.
 """
 
 import os
@@ -23,11 +24,13 @@ from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from typing import Any, Protocol
 
+import psutil
 import trio
 from attrs import define, evolve, field
 
 from moorage.confinement.interface import Exit, Gpu, Launch, Output, Policy, Sandbox, SandboxError
 from moorage.model.controls import Control, Measurement
+from moorage.runtime.actor import ungrouped
 
 if sys.platform == "linux":
     from moorage.confinement.linux import probing
@@ -46,7 +49,12 @@ _WALLS = ("files", "network", "loopback", "ipc", "exec_written", "gpu")
 _MAX_PROCESSES = 4
 _MEMORY_BYTES = 16 << 20
 _DISK_BYTES = 64 << 10
-_CPUS, _CPU_SECONDS = 0.2, 0.045
+_CPUS, _CPU_SECONDS = 0.2, 0.15
+# A quota is granted at the start of each period, so a short job can get up to twice its share.
+_CPU_SLACK = 2.5
+# A job on a busy machine may never reach its limit. The second try has one that is so many times lower.
+_CPU_TIGHTENING = 5
+_THROTTLING_PAUSE_SECONDS = 0.03
 # How long a job waits to be killed for being over a limit. Only a control that fails makes it wait so long.
 _PATIENCE_SECONDS = 1.5
 _JOB_SECONDS = 20
@@ -95,6 +103,12 @@ class _Outcome:
     exit: Exit
     findings: dict[str, list[str]]
     survivors: bool
+
+    @property
+    def cpu_share(self) -> float:
+        """A system that keeps no limit may keep no account either, so the job may give its own."""
+        own = map(float, self.findings.get("share", []))
+        return max([self.exit.cpu_seconds / self.exit.wall_seconds, *own])
 
 
 @define
@@ -186,13 +200,45 @@ class _Probe:
     async def cpu(self, sandbox: Sandbox) -> None:
         if self.backend.intended.controls["cpu"].level == "absent":
             return
-        outcome = await self._job(sandbox, Launch((), cpus=_CPUS), trials="cpu", seconds=_CPU_SECONDS)
-        if "done" in outcome.findings:
-            # A quota is granted at the start of each period, so a short job can get up to twice its share.
-            share = outcome.exit.cpu_seconds / outcome.exit.wall_seconds
-            # A system that keeps no limit may keep no account either, so the job may give its own.
-            share = max([share, *map(float, outcome.findings.get("share", []))])
-            self._judge("cpu", f"used {share:.2f} CPUs of {_CPUS}" if share > 2.5 * _CPUS else "")
+        for cpus in _CPUS, _CPUS / _CPU_TIGHTENING:
+            outcome, held = await self._spin(sandbox, cpus)
+            if outcome is not None:
+                if "done" not in outcome.findings:
+                    return
+                if (share := outcome.cpu_share) > _CPU_SLACK * cpus:
+                    return self._judge("cpu", f"used {share:.2f} CPUs of {cpus:g}")
+            if held:
+                return self._judge("cpu", "")
+        self._judge("cpu", "got little CPU, but was not seen to be held back: the machine may be too busy")
+
+    if sys.platform == "linux":
+
+        async def _spin(self, sandbox: Sandbox, cpus: float) -> tuple[_Outcome | None, bool]:
+            """Its outcome, and whether its limit was seen to hold it back. It is ended as soon as that is."""
+            outcome, mark = None, os.urandom(8).hex()
+            ask = partial(probing.was_throttled, f"mark={mark}", cpus)
+
+            async def until_throttled() -> None:
+                while not await trio.to_thread.run_sync(ask, abandon_on_cancel=True):  # noqa: ASYNC110
+                    await trio.sleep(_THROTTLING_PAUSE_SECONDS)
+                nursery.cancel_scope.cancel()
+
+            with ungrouped():
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(until_throttled)
+                    launch = Launch((), cpus=cpus)
+                    outcome = await self._job(sandbox, launch, trials="cpu", seconds=_CPU_SECONDS, mark=mark)
+                    nursery.cancel_scope.cancel()
+            return outcome, outcome is None
+
+    else:
+
+        async def _spin(self, sandbox: Sandbox, cpus: float) -> tuple[_Outcome | None, bool]:
+            """With no limit, the job would have run at least whenever a processor stood idle."""
+            before = psutil.cpu_times().idle, trio.current_time()
+            outcome = await self._job(sandbox, Launch((), cpus=cpus), trials="cpu", seconds=_CPU_SECONDS)
+            idle_seconds = (psutil.cpu_times().idle - before[0]) / (os.cpu_count() or 1)
+            return outcome, idle_seconds / (trio.current_time() - before[1]) > _CPU_SLACK * cpus
 
     def _judge_limit(self, name: str, outcome: _Outcome, ending: str) -> None:
         if "done" in outcome.findings:

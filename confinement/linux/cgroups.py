@@ -16,6 +16,8 @@ from pathlib import Path
 
 from attrs import frozen
 
+from moorage.confinement.linux.leaf import counter, cpu_max
+
 _WANTED = ("cpu", "memory", "pids")
 _SELF = "moorage-self"
 _CALL_SECONDS = 30
@@ -51,8 +53,27 @@ class Cgroup:
 
 def hierarchy() -> tuple[Path, Path] | None:
     """Where cgroup v2 is mounted, and this process's own folder in it."""
+    if (found := _locate("self")) is None:
+        return None
+    top, folder = found
+    return top, folder.parent if folder.name == _SELF else folder
+
+
+def was_throttled(pid: int, cpus: float) -> bool:
+    """Whether the kernel has held a process back, in a cgroup that is limited to just so many CPUs."""
+    if (found := _locate(str(pid))) is None:
+        return False
+    top, folder = found
+    for each in (folder, *folder.parents):
+        with suppress(OSError):  # It has no cpu controller, or has gone.
+            if each.is_relative_to(top) and (each / "cpu.max").read_text().strip() == cpu_max(cpus):
+                return counter((each / "cpu.stat").read_bytes(), b"nr_throttled") > 0
+    return False
+
+
+def _locate(process: str) -> tuple[Path, Path] | None:
     try:
-        memberships = Path("/proc/self/cgroup").read_text().splitlines()
+        memberships = Path("/proc", process, "cgroup").read_text(errors="surrogateescape").splitlines()
     except OSError:
         return None
     own = next((Path(line[3:]) for line in memberships if line.startswith("0::")), None)
@@ -63,7 +84,7 @@ def hierarchy() -> tuple[Path, Path] | None:
             if ".." not in own.parts and own.is_relative_to(root):
                 folder = point / own.relative_to(root)
                 if (folder / "cgroup.procs").exists():
-                    return Path(point), folder.parent if folder.name == _SELF else folder
+                    return Path(point), folder
     return None
 
 

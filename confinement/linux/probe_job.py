@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         connects,
         given,
         opens,
+        report_shortage,
         runs,
     )
 
@@ -71,7 +72,8 @@ def try_exec() -> None:
         try:
             copy = f"{folder}/sh" if folder == os.getcwd() else f"{folder}/{given['abstract']}"
             descriptor = os.open(copy, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o700)
-        except OSError:
+        except OSError as error:
+            report_shortage("exec_written", error)
             continue
         os.write(descriptor, program)
         os.close(descriptor)

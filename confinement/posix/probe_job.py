@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import _socket
 import ctypes
+import errno
 import os
 import sys
 import time
@@ -16,6 +17,9 @@ import time
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+
+# What fails for want of these was not refused, and might work the next time.
+_SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.ENOBUFS, errno.EMFILE, errno.ENFILE, errno.ENOSPC)
 
 given = dict(argument.split("=", 1) for argument in sys.argv[1:])
 
@@ -28,9 +32,14 @@ def attempt(control: str, finding: str, action: Callable[[], object]) -> None:
     try:
         if action() is False:
             return
-    except OSError:
-        return
+    except OSError as error:
+        return report_shortage(control, error)
     report(control, finding)
+
+
+def report_shortage(control: str, error: OSError) -> None:
+    if error.errno in _SHORTAGES:
+        report(control, f"could not make one of its attempts ({error.strerror})")
 
 
 def opens(path: str, flags: int) -> None:
@@ -86,7 +95,7 @@ def try_processes() -> None:
                 os.setsid()
                 time.sleep(10)
                 os._exit(0)
-        except OSError:
+        except BlockingIOError:
             report("refused", "")
             return
     time.sleep(float(given["patience"]))

@@ -43,17 +43,28 @@ async def test_an_allowlist_with_another_way_out_is_absent(tier, folder):
 
 
 @pytest.mark.wants("Linux")
-async def test_a_cpu_limit_that_is_claimed_and_not_kept_is_absent(tier, folder, monkeypatch):
+@pytest.mark.parametrize("starved", [False, True], ids=["as the machine is", "starved"])
+async def test_a_cpu_limit_that_is_claimed_and_not_kept_is_absent(tier, folder, monkeypatch, starved):
+    if starved:  # It gets as little as it would on a busy machine.
+        script = probe.probing.script().removesuffix("main()") + "try_cpu = lambda: time.sleep(0.4)\nmain()"
+        monkeypatch.setattr(probe.probing, "script", lambda: script)
     async with open_tier(tier, folder, without=["cpu"]) as backend:
         claim = evolve(
             backend.intended, controls=backend.intended.controls | {"cpu": Control("enforced", "")}
         )
         monkeypatch.setattr(type(backend), "intended", claim)
-        # On a busy machine a job may get no more than its share by chance, but not every time.
-        for _ in range(20):
-            if (await measure(backend)).controls["cpu"].level == "absent":
-                return
-    pytest.fail("the probe believed the claim")
+        found = (await measure(backend)).controls["cpu"]
+    assert (found.level, found.detail.startswith("the probe's job ")) == ("absent", True), found
+
+
+@pytest.mark.wants("Linux")
+async def test_an_attempt_that_fails_for_want_of_descriptors_shows_no_wall(backend, monkeypatch):
+    exhausted = "def connects(*_): raise OSError(24, os.strerror(24))\nmain()"
+    script = probe.probing.script().removesuffix("main()") + exhausted
+    monkeypatch.setattr(probe.probing, "script", lambda: script)
+    found = (await measure(backend)).controls
+    assert (found["files"].level, found["loopback"].level) == ("enforced", "absent")
+    assert "Too many open files" in found["loopback"].detail
 
 
 @pytest.mark.wants("Linux")
