@@ -17,6 +17,7 @@ Each `async with` owns what it made. However it is left (normally, by an error o
 checkpoint), it releases all of it under a shield with a deadline.
 """
 
+import signal
 import socket
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -36,6 +37,8 @@ MAX_FILES_BYTES = 4 << 20
 """For all of `Policy.files` together."""
 MAX_TENANTS = 256
 """How many commands may run at once in one lodging. What finished commands left behind does not count."""
+
+_MAX_CELLS = 0xFFFF
 
 
 class SandboxError(Exception):
@@ -231,6 +234,16 @@ class Command:
     sweep: bool = False
     """Whether all its descendants are killed when its first process ends, before the Exit. If not, they go
     on until the lodging ends."""
+
+
+def check_terminal(rows: int, columns: int) -> None:
+    if not (0 <= rows <= _MAX_CELLS and 0 <= columns <= _MAX_CELLS):
+        raise ValueError(f"a terminal cannot have {rows} rows and {columns} columns")
+
+
+def check_signal(number: int) -> None:
+    if not 0 < number < signal.NSIG:
+        raise ValueError(f"there is no signal {number}")
 
 
 class Tenant(Protocol):

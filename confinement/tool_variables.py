@@ -10,8 +10,6 @@ TOOL_VARIABLES: tuple[str, ...] = (
     "PYTHONUSERBASE",
     "RUSTUP_HOME",
     "RUSTUP_TOOLCHAIN",
-    "CARGO_HOME",
-    "NVM_DIR",
     "JAVA_HOME",
     "GOROOT",
 )

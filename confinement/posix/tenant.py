@@ -3,7 +3,6 @@
 import errno
 import fcntl
 import os
-import signal
 import struct
 import sys
 import termios
@@ -14,19 +13,17 @@ from typing import Literal
 
 import trio
 
-from moorage.confinement.interface import Exit, Output, SandboxError
+from moorage.confinement.interface import Exit, Output, SandboxError, check_signal, check_terminal
 from moorage.runtime.actor import ungrouped
 
 # More than any kernel holds between a pty's two ends, or in a pipe whose size cannot be changed.
 _BUFFER_BYTES = 1 << 20
 _PIECE_BYTES = 1 << 16
-_MAX_CELLS = 0xFFFF
 _NO_STREAMS = Exit("cannot_execute", 126, "no file descriptors were left for its streams", 0, 0, None, True)
 
 
 def window(rows: int, columns: int) -> bytes:
-    if not (0 <= rows <= _MAX_CELLS and 0 <= columns <= _MAX_CELLS):
-        raise ValueError(f"a terminal cannot have {rows} rows and {columns} columns")
+    check_terminal(rows, columns)
     return struct.pack("HH4x", rows, columns)
 
 
@@ -106,8 +103,7 @@ class StreamedTenant(ABC):
             fcntl.ioctl(master, termios.TIOCSWINSZ, size)
 
     def signal(self, number: int) -> None:
-        if not 0 < number < signal.NSIG:
-            raise ValueError(f"there is no signal {number}")
+        check_signal(number)
         if not self._released:
             self._send_signal(int(number))
 

@@ -14,7 +14,6 @@ input that the command does not want.
 
 import math
 import posixpath
-import signal
 import struct
 from collections import deque
 from collections.abc import AsyncIterator, Mapping
@@ -24,7 +23,16 @@ from typing import cast
 import trio
 from attrs import evolve
 
-from moorage.confinement.interface import Command, Ending, Exit, Output, SandboxError, Tenant
+from moorage.confinement.interface import (
+    Command,
+    Ending,
+    Exit,
+    Output,
+    SandboxError,
+    Tenant,
+    check_signal,
+    check_terminal,
+)
 from moorage.guests.vm.system import Shell
 from moorage.guests.vm.tenants import Finished, Reader, exit_of, open_attendants, printable
 
@@ -39,7 +47,6 @@ _MAX_UNREAD_BYTES = WINDOW_BYTES + (3 << 20)
 _MAX_UNSENT_BYTES = 2 * WINDOW_BYTES + (2 << 20)
 """The request counts too, and Linux lets a command have 2 MiB."""
 _LEAVE_SECONDS = 10
-_MAX_CELLS = 0xFFFF
 _ENDINGS = "exit", "signal", "killed", "out_of_memory", "cannot_execute"
 
 
@@ -77,8 +84,7 @@ async def spawn(
 
 
 def _size(rows: int, columns: int) -> str:
-    if not (0 <= rows <= _MAX_CELLS and 0 <= columns <= _MAX_CELLS):
-        raise ValueError(f"a terminal cannot have {rows} rows and {columns} columns")
+    check_terminal(rows, columns)
     return f"{rows} {columns}"
 
 
@@ -152,8 +158,7 @@ class _Tenant:
             self.post(b"W", size.encode())
 
     def signal(self, number: int) -> None:
-        if not 0 < number < signal.NSIG:
-            raise ValueError(f"there is no signal {number}")
+        check_signal(number)
         self.post(b"S", b"%d" % number)
 
     def kill(self) -> None:
