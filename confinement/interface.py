@@ -201,7 +201,8 @@ class Process(Protocol):
 
     def changes(self, limit: int) -> list[Change]:
         """After the Exit: up to `limit` changes. Devices, pipes, sockets, deletions and paths too long to
-        open are left out. It blocks, so call it in a thread, and only if `Exit.wrote`."""
+        open are left out, and so may be all after those that fill `workspace.LISTED_CHARACTERS`. It blocks,
+        so call it in a thread, and only if `Exit.wrote`."""
 
 
 @frozen

@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     Clone = Callable[[str, str], bool] | None
     """Makes a copy of a file that shares its blocks, and says whether it could."""
 
+LISTED_CHARACTERS = 128 << 20
+"""Of the paths and links' targets in one job's changes. Each may be 4 KiB long, and costs the job nothing."""
+
 _PIECE_BYTES = 1 << 20
 # The coarsest clock that a file system keeps.
 _TICK_SECONDS = 2
@@ -74,7 +77,22 @@ def marks(top: str, paths: Iterable[str]) -> dict[str, Mark]:
 
 
 def find_changes(top: str, given: Mapping[str, Mark], was_folder: Callable[[str], bool]) -> Iterator[Found]:
-    """What differs from `given`. Files are opened up to their owner, so that the node can read them."""
+    """What differs from `given`. Files are opened up to their owner, so that the node can read them.
+
+    It stops after the change that takes them past LISTED_CHARACTERS, by which the reader can tell.
+    """
+    room = LISTED_CHARACTERS
+    for found in _differences(top, given, was_folder):
+        yield found
+        if (room := room - listed_characters(*found[:3])) < 0:
+            return
+
+
+def listed_characters(path: str, kind: str, source: str) -> int:
+    return len(path) + (len(source) if kind == "link" else 0)
+
+
+def _differences(top: str, given: Mapping[str, Mark], was_folder: Callable[[str], bool]) -> Iterator[Found]:
     for path, status in trees.walk(top):
         if given.get(path) == mark(status):
             continue

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import trio
 
+from moorage.confinement import workspace
 from moorage.confinement.interface import Process
 from moorage.model import limits
 from moorage.model.files import INLINE_ENTRIES, Entry, encode_manifest, link_stays_inside
@@ -14,6 +15,8 @@ from moorage.model.units import format_size
 from moorage.runtime.packs import describe
 
 SCANNED_FILES = 4 * limits.FILES
+
+_TOO_LONG = "the list of the files that it left is too long; pack them into an archive, or use $TMPDIR"
 
 
 class TooMuchOutputError(Exception):
@@ -33,6 +36,9 @@ class Harvest:
         """Blocks, in a Trio thread."""
         prefix, wanted = f"{cwd}/" if cwd else "", matcher(patterns or ["."])
         changes = process.changes(SCANNED_FILES)
+        listed = sum(workspace.listed_characters(each.path, each.kind, each.source) for each in changes)
+        if listed > workspace.LISTED_CHARACTERS:
+            raise TooMuchOutputError(_TOO_LONG)
         kept = [
             (path, change)
             for change in changes
@@ -59,7 +65,9 @@ class Harvest:
         if len(entries) <= INLINE_ENTRIES:
             self.files = tuple(sorted(entries))
         else:
-            (manifest := self._scratch()).write_bytes(encode_manifest(entries))
+            if len(encoded := encode_manifest(entries)) > limits.MANIFEST_BYTES:
+                raise TooMuchOutputError(_TOO_LONG)
+            (manifest := self._scratch()).write_bytes(encoded)
             self.tree, _ = self._keep(manifest)
 
     def _scratch(self) -> Path:
