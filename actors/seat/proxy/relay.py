@@ -36,11 +36,11 @@ class Reader(Protocol):
 
 
 def masker_for(secrets: Iterable[str]) -> Masker:
-    """For the secrets as they are, and as a URL or JSON would quote them."""
+    """For the secrets as they are, as a header trims them, and as a URL or JSON would quote them."""
     forms = []
     for secret in secrets:
         quoted = json.dumps(secret)[1:-1]
-        forms += [secret, quoted, quoted.replace("/", "\\/")]
+        forms += [secret, secret.strip(), quoted, quoted.replace("/", "\\/")]
         forms += [quote(secret, safe, errors="surrogateescape") for safe in ("", "/")]
     return Masker(forms, keep_length=True)
 
