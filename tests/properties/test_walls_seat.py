@@ -24,6 +24,8 @@ cheap = settings(
     suppress_health_check=[HealthCheck.too_slow],
 )
 PATHS = st.lists(st.sampled_from(["a", "b", "a", "b", "..", ".", ""]), min_size=1, max_size=3).map("/".join)
+NAMES = st.sampled_from(["a", "a/b", "a/b/c", "./a//b", "b"]) | PATHS
+TARGETS = st.sampled_from(["..", "../..", "b"])
 
 
 @cheap
@@ -49,16 +51,14 @@ def test_a_keepers_exit_is_read_or_cuts_the_seat_off(ending, rest):
 
 
 @cheap
-@given(st.lists(st.tuples(PATHS, st.sampled_from(["file", "folder", "link", "link"]), PATHS), max_size=6))
+@given(st.lists(st.tuples(NAMES, st.sampled_from(["file", "folder", "link", "link"]), TARGETS), max_size=8))
 def test_no_list_of_inputs_touches_anything_outside_the_work_folder(inputs):
     with tempfile.TemporaryDirectory() as outer:
         os.makedirs(top := f"{outer}/x/x/x/work")
         with open(source := f"{outer}/source", "w"):
             pass
         before = {path: status.st_ctime_ns for path, status in trees.walk(outer) if "work" not in path}
-        given_inputs = [
-            (path, kind, source if kind == "file" else to or "..", 0o755) for path, kind, to in inputs
-        ]
+        given_inputs = [(path, kind, source if kind == "file" else to, 0o755) for path, kind, to in inputs]
         with suppress(workspace.BadInput):
             workspace.place(top, given_inputs, None)
         assert {
