@@ -70,11 +70,13 @@ def matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
         else:
             paths.add(path)
 
+    deepest = max((path.count("/") + 1 for path in paths), default=0)
+
     def matches(path: str) -> bool:
         if "." in paths:
             return True
         names = [name for name in path.split("/") if name not in ("", ".")]
-        if paths and any("/".join(names[: end + 1]) in paths for end in range(len(names))):
+        if any("/".join(names[: end + 1]) in paths for end in range(min(len(names), deepest))):
             return True
         return any(_walk(steps, names) for steps in wild)
 

@@ -9,7 +9,7 @@ import trio
 from moorage.confinement import workspace
 from moorage.confinement.interface import Process
 from moorage.model import limits
-from moorage.model.files import INLINE_ENTRIES, Entry, encode_manifest, link_stays_inside
+from moorage.model.files import INLINE_ENTRIES, PATH_LENGTH, Entry, encode_manifest, link_stays_inside
 from moorage.model.globs import matcher
 from moorage.model.units import format_size
 from moorage.runtime.packs import describe
@@ -46,6 +46,8 @@ class Harvest:
             and wanted(path := change.path[len(prefix) :])
             and (change.kind != "link" or link_stays_inside(path, change.source))
         ]
+        if any(len(path) > PATH_LENGTH for path, _ in kept):
+            raise TooMuchOutputError(f"it left a path of over {PATH_LENGTH:,} characters")
         advice = "name the ones that you want with -o, and use $TMPDIR for the rest"
         if len(kept) > limits.FILES or len(changes) == SCANNED_FILES:
             raise TooMuchOutputError(f"it left more than {limits.FILES:,} files; {advice}")

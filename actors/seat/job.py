@@ -138,7 +138,7 @@ class JobRun:
         secrets = bind(spec, attempt.secrets, place.bindings)[1] if spec.secrets else {}
         return Launch(
             argv_of(spec.command, job.words),
-            place.env | spec.env | secrets,
+            place.env_with(spec.env) | secrets,
             layers,
             placements,
             spec.cwd,

@@ -1,7 +1,7 @@
 """What a seat gives each job: a sandbox, the proxy that is its only way out, and the variables for both."""
 
 import os
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 
@@ -17,6 +17,8 @@ from moorage.model.jobs import Outcome
 from moorage.runtime.supervisor import Child, open_supervisor
 
 OpenSandbox = Callable[[Policy], AbstractAsyncContextManager[Sandbox]]
+
+_SEARCH_PATHS = {"PYTHONPATH", "NODE_PATH"}
 
 
 class NotSeatedError(Exception):
@@ -44,6 +46,11 @@ class Place:
     def proxy_port(self) -> int:
         assert self.sandbox.listener is not None
         return int(self.sandbox.listener.getsockname()[1])
+
+    def env_with(self, given: Mapping[str, str]) -> dict[str, str]:
+        """The user's variables win, but must not hide what `--setup` installed."""
+        both = _SEARCH_PATHS & given.keys() & self.env.keys()
+        return {**self.env, **given, **{name: given[name] + os.pathsep + self.env[name] for name in both}}
 
     def refusals(self) -> tuple[str, ...]:
         """Once a job is dead: cut its connections, and say what it was refused."""

@@ -157,7 +157,7 @@ class SessionRun(JobRun):
             env |= desktop_environment(attempt.spec.image) if self._brief.desktop else {}
             self._turns.bound_secrets, secrets = bind(attempt.spec, attempt.secrets, place.bindings)
             terms = Terms(
-                place.env | attempt.spec.env | secrets | env,
+                place.env_with(attempt.spec.env) | secrets | env,
                 needs.cpus or None,
                 needs.memory_bytes or place.memory_cap,
                 needs.disk_bytes or None,

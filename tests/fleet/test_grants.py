@@ -171,3 +171,12 @@ def test_a_sweep_that_needs_numpy_runs_on_two_nodes_that_lack_it(new_fleet, tmp_
         index.shutdown()
     assert [int(result["stdout"]) for result in results] == [n * (n + 1) // 2 for n in range(1, 9)]
     assert {result["node"] for result in results} == {"one", "two"}
+
+
+def test_your_own_search_paths_come_before_the_setups_and_do_not_hide_them(moorage):
+    setup = "--setup", "mkdir -p $MOORAGE_PREFIX/lib/python3/site-packages"
+    words = "-e", "PYTHONPATH=src", "-e", "NODE_PATH=lib", "printenv", "PYTHONPATH", "NODE_PATH"
+    python, node = (line.split(":") for line in moorage("run", *setup, *words).stdout.split())
+    assert python[0] == "src" and python[-1].endswith("/lib/python3/site-packages")
+    assert node[0] == "lib" and node[-1].endswith("/node_modules")
+    assert moorage("run", *words).stdout == "src\nlib\n"
