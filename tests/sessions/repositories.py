@@ -17,7 +17,8 @@ ADA = {
 
 
 def git(folder, *words, input=None):
-    command = ["git", "-C", folder, "-c", "protocol.file.allow=always", *words]
+    command = ["git", "-C", folder, "-c", "protocol.file.allow=always", "-c", "safe.bareRepository=all"]
+    command += words
     done = subprocess.run(command, env=os.environ | ADA, input=input, capture_output=True)
     assert done.returncode == 0, done.stderr
     return os.fsdecode(done.stdout).rstrip("\n")

@@ -47,13 +47,14 @@ def advance(git: Git, name: str, commit: str, source: str, *, vacant: bool = Fal
     old = git.attempt("rev-parse", "-q", "--verify", f"refs/heads/{name}")
     if old and git.attempt("merge-base", "--is-ancestor", old, commit) is None:
         raise MoorageError(f"the branch {name} here has commits that {source} lacks; name another")
-    # Git would let it be made under HEAD, and every file would then be staged as deleted.
-    if not old and git.attempt("symbolic-ref", "-q", "HEAD") == f"refs/heads/{name}":
+    if old == commit:
+        return
+    # Git would let one with no commit be made under HEAD, and every file would then be staged as deleted.
+    if git.attempt("symbolic-ref", "-q", "HEAD") == f"refs/heads/{name}":
         if not vacant:
-            raise MoorageError(f"the branch {name} is checked out here, with no commit yet; name another")
+            raise MoorageError(f"the branch {name} is checked out here; name another, and merge that")
         git("symbolic-ref", "HEAD", f"refs/heads/{name}-unborn")
-    if old != commit:
-        git("branch", "--force", "--no-track", name, commit)  # It refuses one that is checked out.
+    git("branch", "--force", "--no-track", name, commit)  # It refuses one that another worktree has.
 
 
 def _spool(chunks: Iterable[bytes], pack: IO[bytes]) -> BundleHead:
