@@ -59,7 +59,7 @@ emulate_flag = click.option(
     "--emulate",
     is_flag=True,
     default=None,
-    help="Let a VM run where there is no KVM or HVF, tens of times slower.",
+    help="Let a VM run where there is no KVM, tens of times slower.",
 )
 seat_flags = together(
     click.option("--env", "seat", type=SEAT, help="The kind of seat: host, container:IMAGE or vm:BASE."),

@@ -25,6 +25,7 @@ from moorage.model.errors import MoorageError
 from moorage.model.jobs import Outcome, Spec
 from moorage.runtime import codec
 from moorage.runtime.system import sync_path
+from moorage.runtime.tars import Header
 
 VERSION = 1
 RECORD = "record.sqlite"
@@ -124,7 +125,7 @@ def unpack(path: Path, into: Path | None) -> None:
     found: dict[str, str] = {}
     blobs, index, stranger = 0, None, ""
     try:
-        with tarfile.open(path, "r|*") as archive:
+        with tarfile.open(path, "r|*", tarinfo=Header) as archive:
             while (member := archive.next()) is not None:
                 archive.members.clear()  # type: ignore[attr-defined]  # Or it keeps one for every blob.
                 name, content = member.name, archive.extractfile(member) if member.isreg() else None

@@ -26,6 +26,7 @@ from moorage.model.modules import (
 )
 from moorage.runtime import paths
 from moorage.runtime.packs import Source, describe
+from moorage.runtime.tars import Header
 from moorage.web.client.ignores import Ignores
 from moorage.web.client.inputs import mode_of
 
@@ -113,7 +114,7 @@ def _files(members: Iterable[_Member]) -> list[tuple[Entry, Source]]:
 def _in_archive(path: str) -> list[tuple[Entry, Source]]:
     try:
         if tarfile.is_tarfile(path):  # First, for a tar that ends with a jar passes for a zip.
-            with tarfile.open(path) as tar:
+            with tarfile.open(path, tarinfo=Header) as tar:
                 files = _files(_in_tar(tar))
         else:
             with zipfile.ZipFile(path) as archive:

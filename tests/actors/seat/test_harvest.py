@@ -46,3 +46,11 @@ async def test_a_list_that_the_coordinator_would_refuse_fails_the_job(tmp_path, 
     monkeypatch.setattr(limits, "MANIFEST_BYTES", 100 * 100)
     with pytest.raises(TooMuchOutputError, match="too long"):
         await Ended(tmp_path).harvest()
+
+
+async def test_a_path_that_the_coordinator_would_refuse_fails_the_job(tmp_path):
+    """Linux cannot name such a path, but a guest or Windows can report one."""
+    job = Ended(tmp_path)
+    job.changes = lambda _: [Change("d/" * 2048 + "d", "folder", "", 0o755, 0)]
+    with pytest.raises(TooMuchOutputError, match="a path of over 4,096"):
+        await job.harvest()
