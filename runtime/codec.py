@@ -6,7 +6,7 @@ from base64 import b64decode, b64encode
 from itertools import repeat
 from typing import Any, Generic, TypeVar, get_args
 
-import orjson
+import msgspec
 from cattrs import Converter, transform_error
 from cattrs.preconf.json import make_converter
 
@@ -63,11 +63,11 @@ class DecodeError(Exception):
 
 
 def encode(plain: object) -> str:
-    """The result is ASCII, so text that is not valid Unicode, as file names may be, survives. orjson is
+    """The result is ASCII, so text that is not valid Unicode, as file names may be, survives. msgspec is
     several times faster than the standard library, but cannot escape, and refuses such text."""
     try:
-        return orjson.dumps(plain).decode("ascii")
-    except (orjson.JSONEncodeError, UnicodeDecodeError):
+        return msgspec.json.encode(plain).decode("ascii")
+    except (TypeError, UnicodeError):
         return _escaping(plain)
 
 
