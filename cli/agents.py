@@ -327,7 +327,7 @@ def _list_logins(as_json: bool) -> None:
         (
             each["name"],
             each["kind"],
-            ago(each["made"]),
+            ago(each["created"]),
             ago(each["renewed"]) if each["renewed"] else "",
             each["base_url"],
         )

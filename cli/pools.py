@@ -106,7 +106,7 @@ def list_pools(as_json: bool) -> None:
         rows = (
             (
                 *(each["name"], each["state"].replace("_", " "), f"{each['running']}/{each['max_nodes']}"),
-                *(each["queued"], _size(each), format_duration(each["seconds"]), each["detail"]),
+                *(each["queued"], _size(each), format_duration(each["time_limit_seconds"]), each["detail"]),
             )
             for each in listed
         )
@@ -116,7 +116,8 @@ def list_pools(as_json: bool) -> None:
 
 
 def _facts(shown: dict[str, Any]) -> dict[str, object]:
-    limit, longest = format_duration(shown["seconds"]), format_duration(shown["longest_job_seconds"])
+    limit = format_duration(shown["time_limit_seconds"])
+    longest = format_duration(shown["longest_job_seconds"])
     return {
         "Pool": shown["name"],
         "State": ": ".join(filter(None, [shown["state"].replace("_", " "), shown["detail"]])),

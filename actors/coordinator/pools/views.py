@@ -48,7 +48,7 @@ class PoolRow(TypedDict):
     failing: bool
     queued: int
     running: int
-    seconds: float
+    time_limit_seconds: float
     longest_job_seconds: float
     """The longest --timeout that it submits for."""
     cpus: int
@@ -111,7 +111,7 @@ def _row(account: Account, now: float) -> PoolRow:
         "failing": bool(stuck or ((standing.complaint or standing.silence) and not account.removed)),
         "queued": states.count("submitting") + states.count("queued"),
         "running": states.count("starting") + states.count("working"),
-        "seconds": pool.seconds,
+        "time_limit_seconds": pool.seconds,
         "longest_job_seconds": round(Prospect(account).node.seconds_left),
         "cpus": pool.cpus,
         "memory_bytes": pool.memory_bytes,

@@ -48,7 +48,7 @@ class Listed(TypedDict):
     kind: Kind
     base_url: str
     username: str
-    made: float
+    created: float
     renewed: float | None
 
 
@@ -66,7 +66,12 @@ def put(db: Db, vault: Vault, time: float, user: str, name: str, given: Login) -
     _insert(db, vault, user, name, login, time, None)
     ledger.note(db, time, "login.set", user, login=name, way=login.kind, base_url=login.base_url)
     return Listed(
-        name=name, kind=login.kind, base_url=login.base_url, username=login.username, made=time, renewed=None
+        name=name,
+        kind=login.kind,
+        base_url=login.base_url,
+        username=login.username,
+        created=time,
+        renewed=None,
     )
 
 
@@ -198,6 +203,6 @@ def remove(db: Db, time: float, user: str, name: str, base_url: str = "") -> Non
 def listing(db: Db, user: str) -> list[Listed]:
     query = "SELECT name, kind, base_url, username, made, renewed FROM logins WHERE user = ? ORDER BY 1, 3"
     return [
-        Listed(name=name, kind=kind, base_url=base_url, username=username, made=made, renewed=renewed)
+        Listed(name=name, kind=kind, base_url=base_url, username=username, created=made, renewed=renewed)
         for name, kind, base_url, username, made, renewed in db.execute(query, (user,))
     ]
