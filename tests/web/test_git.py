@@ -4,6 +4,7 @@ import pytest
 
 from moorage.model.errors import MoorageError
 from moorage.web.client.git import Git
+from moorage.web.client.parcels import walk
 from tests.sessions.repositories import git, repository, write
 
 
@@ -29,3 +30,14 @@ def test_a_filter_that_cannot_be_switched_off_is_refused(hostile, project):
     git(project, "config", "filter.a=b.clean", "cat")
     with pytest.raises(MoorageError, match=r"filter\.a=b\.clean .* rename or remove it"):
         hostile("status")
+
+
+def test_asking_what_git_tracks_fetches_nothing_that_a_sparse_index_lacks(project, tmp_path):
+    repository(project, {"folder/file": "a", ".gitignore": "*.log"})
+    git(project, "sparse-checkout", "set", "--cone", "--sparse-index", "nothing")
+    tree = git(project, "rev-parse", "HEAD:folder")
+    (project / ".git/objects" / tree[:2] / tree[2:]).unlink()
+    for name, value in {"url": "/none", "promisor": "true", "uploadpack": f"touch {tmp_path}/ran"}.items():
+        git(project, "config", f"remote.origin.{name}", value)
+    write(project, {"a.log": ""})
+    assert list(walk(str(project), ".", "/none")) == [".gitignore"] and not (tmp_path / "ran").exists()

@@ -101,6 +101,11 @@ def test_a_bare_repository_cannot_be_put_together_over_several_pulls(bring):
     assert "d/HEAD" in bring(parts | {"d/HEAD": (None, "ref: refs/x")}).left_out
 
 
+def test_nor_under_a_spelling_that_only_full_case_folding_equates(bring):
+    parts = dict.fromkeys(("d/HEAD", "d/object\u017f/x", "d/ref\u017f/x"), (None, "x"))  # As APFS does.
+    assert bring(parts).left_out.keys() == parts.keys()
+
+
 def test_a_folder_with_files_of_the_users_is_not_replaced(bring, project):
     write(project, {"folder/old": "o", "folder/mine": "m"})
     done = bring({"folder/old": ("o", None), "folder": (None, "flat")})

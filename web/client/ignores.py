@@ -72,9 +72,15 @@ class Ignores:
         return {*files, *(folder for file in files for folder in parents(file))}
 
     def _git(self, *words: str) -> list[str]:
+        # Even `ls-files` fetches what a sparse index lacks, by whatever command the repository names.
+        env = os.environ | {"GIT_ALLOW_PROTOCOL": "none"}
         try:
             found = subprocess.run(
-                [system.program("git"), *words], cwd=self._top, stdin=subprocess.DEVNULL, capture_output=True
+                [system.program("git"), *words],
+                cwd=self._top,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
             )
         except OSError:
             return []

@@ -18,7 +18,7 @@ class Repositories:
         self._coming: set[str] = set()
 
     def expect(self, paths: Iterable[str]) -> None:
-        named = (each for path in map(str.lower, paths) for each in (path, *parents(path)))
+        named = (each for path in map(str.casefold, paths) for each in (path, *parents(path)))
         self._coming.update(each for each in named if each.rpartition("/")[2] in _SIGNS)
 
     def hold(self, path: str) -> bool:
@@ -26,7 +26,7 @@ class Repositories:
 
     def _is_one(self, folder: str) -> bool:
         def has(name: str) -> bool:
-            return (folder + name).lower() in self._coming or os.path.lexists(
+            return (folder + name).casefold() in self._coming or os.path.lexists(
                 f"{self._folder}/{folder}{name}"
             )
 
