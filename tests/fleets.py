@@ -6,6 +6,7 @@ import subprocess
 import threading
 from contextlib import suppress
 
+from moorage.web.client.home import Home
 from tests.commands import Moorage, eventually
 
 
@@ -67,14 +68,19 @@ class Fleet:
             self.wait_for(name, "online")
         return node
 
+    def _lines(self, command):
+        """On a busy machine a coordinator may take longer to start again than a command waits for it."""
+        eventually(lambda: Home(self.cli.home).daemon() or self.coordinator.process.poll() is not None)
+        return self.cli.lines(command)
+
     def node(self, name):
-        return next((node for node in self.cli.lines("nodes") if node["name"] == name), {})
+        return next((node for node in self._lines("nodes") if node["name"] == name), {})
 
     def wait_for(self, name, state):
         eventually(lambda: self.node(name).get("state") == state, 60)
 
     def kinds(self):
-        return [entry["kind"] for entry in self.cli.lines("ledger")]
+        return [entry["kind"] for entry in self._lines("ledger")]
 
     def close(self):
         for daemon in *self.nodes.values(), self.coordinator:

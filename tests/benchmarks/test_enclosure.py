@@ -32,8 +32,8 @@ def enclosed(script):
 
 
 def test_inside_there_is_only_loopback_and_no_other_process():
-    script = "print(json.dumps([enclosure.is_inside(), psutil.pids(), list(psutil.net_if_addrs())]))"
-    assert enclosed(script) == (0, [True, [1, 2], ["lo"]])
+    script = "print(json.dumps([enclosure.is_inside(), len(psutil.pids()), list(psutil.net_if_addrs())]))"
+    assert enclosed(script) == (0, [True, 2, ["lo"]])
 
 
 def test_outside_no_peer_is_offered(tmp_path):

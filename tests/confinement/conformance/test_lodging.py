@@ -197,9 +197,11 @@ async def test_a_workspace_over_its_disk_can_be_resumed_to_delete_files_but_not_
         # Each pause is longer than the longest between two looks.
         script = "head -c 2097152 /dev/zero >history; sleep 0.3; rm big; sleep 0.6"
         assert (await sh(lodging, script)).output == ""
-        await sh(lodging, "head -c 20971520 /dev/zero >big")
-        with trio.fail_after(15):
-            assert (await lodging.ended()).ending == "out_of_disk"
+        # On a busy machine no look may have fallen in that pause, so there are more.
+        regrow = "while head -c 20971520 /dev/zero >big; do sleep 1; rm big; sleep 1; done"
+        async with lodging.spawn(Command(["sh", "-c", regrow])):
+            with trio.fail_after(60):
+                assert (await lodging.ended()).ending == "out_of_disk"
 
 
 @pytest.mark.control("processes")

@@ -13,6 +13,7 @@ from moorage.guests.desktop.hands import Hands
 from moorage.guests.desktop.monitor import Monitor
 from moorage.guests.desktop.screen import open_screen
 from tests.commands import eventually
+from tests.confinement.jobs import until
 from tests.guests.systems.doubles import powershell
 from tests.registries import require
 
@@ -56,6 +57,8 @@ async def test_it_shows_the_monitor_and_presses_shift_for_a_symbol(qemu):
                 frame = await screen.after(frame)
         hands = Hands(screen, display)
         await hands.type("a!Bñé\n")
+        # QEMU spaces out keys but not buttons, so a click at once could overtake them.
+        await until(lambda: "qcode ret, down 0" in qemu.log.read_text())
         await hands.click(10, 10, 4, 1)
     eventually(lambda: "button right, down 0" in qemu.log.read_text())
     events = re.findall(r"(?:qcode|button) (\w+), down (\d)", qemu.log.read_text().replace("qcode con", ""))
