@@ -7,6 +7,8 @@ import pytest
 
 from moorage.model import declarations, limits, module_toml, owner_rules, projects, settings, toml_files
 from moorage.model.units import format_size
+from moorage.web.api import routes
+from moorage.web.api.operations import OPERATIONS
 from moorage.web.client.client import Result
 from moorage.web.client.options import Options
 from tests.commands import ROOT
@@ -97,6 +99,20 @@ def test_a_formats_examples_are_valid_and_its_page_has_every_key(page, reader, p
         parse(text)
     shown = set(re.findall(r"\w+", " ".join([*spans(PAGES[page]), *examples])))
     assert examples and keys and keys - shown == set()
+
+
+def test_the_table_of_promised_routes_has_the_words_of_the_stable_ones_and_no_other():
+    routes.load(routes.MODULES)
+    table = "\n".join(
+        re.findall(r"^\|.*", PAGES["docs/api.md"].partition("\n## Conventions")[0], re.MULTILINE)
+    )
+    paths = (re.sub("<.*?>", "", each.path) for each in OPERATIONS.values() if each.stable)
+    word = re.compile("[a-z][a-z.-]+")
+    assert set(word.findall(" ".join(spans(table)))) == set(word.findall(" ".join(paths)))
+
+
+def test_the_list_of_commands_is_up_to_date():
+    assert PAGES[reference.PAGE].splitlines() == reference.render().splitlines(), "run bin/reference"
 
 
 def test_every_link_leads_somewhere():
