@@ -35,6 +35,15 @@ def addresses(harbour):
     harbour.cli("wait", running)
 
 
+def test_the_bar_stays_one_row_whatever_the_fleets_state_is(harbour, owner):
+    owner.goto("/ledger")
+    expect(owner.locator("#signal")).to_be_visible()
+    height = owner.locator(".quay").bounding_box()["height"]
+    owner.locator("#signal span").evaluate("signal => { signal.textContent = '100,000 running' }")
+    assert owner.locator(".quay").bounding_box()["height"] == height < 60
+    assert owner.evaluate("document.documentElement.scrollWidth - innerWidth") == 0
+
+
 def test_no_page_is_wider_than_a_phone(harbour, tab, addresses):
     page, too_wide = tab(**harbour.signed_in, viewport=PHONE), {}
     for address in addresses:

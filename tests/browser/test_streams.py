@@ -59,6 +59,43 @@ def test_a_task_is_added_read_sent_back_and_approved_only_as_it_was_shown(marina
     works("rm", works.name, "--force")
 
 
+def test_its_user_is_led_from_the_overview_to_a_task_and_told_how_to_get_what_landed(
+    marina, skipper, tab, project
+):
+    works = stage(marina, project, "leadline", {})
+    works("pause", works.name)
+    number = works.add("Sound it\n" + first_then("echo BUG >a.txt", "echo fine >a.txt"))
+    skipper.goto(f"/jump?to=%23{number}")
+    works("resume", works.name)
+    expect(skipper.get_by_role("list", name="Steps")).to_contain_text("approval, now")
+    expect(skipper.locator("main .notice")).to_have_count(0)
+    skipper.get_by_role("link", name="Show the commit").click()
+
+    skipper.locator("#event-1 a.mono").click()
+    skipper.get_by_role("link", name=f"task {number}", exact=True).click()
+    skipper.locator("#event-3 a.mono").click()
+    expect(skipper.get_by_role("link", name="Open the stream")).to_have_attribute("href", "/streams/leadline")
+    expect(skipper.get_by_role("button", name="Retry")).to_have_count(0)
+
+    skipper.goto("/")
+    concern = skipper.locator("#concerns li").filter(has_text="leadline")
+    expect(concern).to_contain_text("1 task needs your approval")
+    (other := tab(**marina.as_user("operator"))).goto("/")
+    expect(other.locator("#concerns li").filter(has_text="leadline")).to_have_count(0)
+    concern.get_by_role("link").click()
+    expect(skipper.get_by_text("moorage stream pull")).to_have_count(0)
+    skipper.get_by_role("link", name="Sound it").click()
+    skipper.get_by_role("button", name="Approve").click()
+    expect(skipper.get_by_text("moorage stream pull leadline")).to_be_visible()
+
+    works.apply(more="time_budget = '0.001s'")
+    press(skipper, "Resume")
+    says(skipper, "still held")
+    skipper.goto("/")
+    expect(concern).to_contain_text("is held")
+    works("rm", works.name, "--force")
+
+
 def test_the_pages_fit_a_phone_and_axe_finds_no_fault(marina, tab, axe, project):
     works = stage(marina, project, tasks={"landed": TASKS["landed"], "help": f"{'long' * 40}\nwrite a BUG"})
     page = tab(**marina.signed_in, viewport=PHONE, color_scheme="dark")

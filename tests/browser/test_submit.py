@@ -155,6 +155,10 @@ def test_files_too_large_for_one_request_are_refused_before_the_form_is_lost(own
     owner.get_by_label("Input files").set_input_files(tmp_path / "large")
     owner.get_by_role("button", name="Submit").click()
     assert "too large" in owner.get_by_label("Input files").evaluate("input => input.validationMessage")
+    many = [{"name": f"{number}.txt", "mimeType": "text/plain", "buffer": b""} for number in range(901)]
+    owner.get_by_label("Input files").set_input_files(many)
+    owner.get_by_role("button", name="Submit").click()
+    assert "too many" in owner.get_by_label("Input files").evaluate("input => input.validationMessage")
 
 
 def test_submitting_reading_and_cancelling_work_with_scripts_off(harbour, tab):

@@ -10,6 +10,7 @@ from moorage.actors.coordinator.census import Capacity, NodeState
 from moorage.actors.coordinator.pools import views as pools
 from moorage.actors.coordinator.record import listings, views
 from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.streams import waiting
 from moorage.web.api.batches import Stalled, with_obstacle
 from moorage.web.api.fleet import BusyNode, node_rows
 from moorage.web.api.operations import operation
@@ -40,6 +41,8 @@ class Overview(TypedDict):
     nodes: list[BusyNode]
     """The troubled first, then those that take no work, then the busy."""
     pools: list[pools.PoolRow]
+    streams: list[waiting.Waiting]
+    """Those that wait for a person."""
     batches: list[Stalled]
     """The oldest unfinished ones."""
     recent: list[views.Summary]
@@ -82,6 +85,7 @@ async def overview() -> Overview:
                 "troubled": len(census.troubled),
                 "nodes": node_rows(census.notable(NODES), db),
                 "pools": pools.listing(db, time.time()),
+                "streams": waiting.listing(db),
                 "batches": [with_obstacle(db, row, census, fleet) for row in unfinished],
                 "recent": listings.lately_finished(db, FINISHED_BATCHES),
                 "failure": failure,

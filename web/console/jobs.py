@@ -73,7 +73,8 @@ async def show(target: str) -> Response:
         "files": files,
         "gone": gone,
     }
-    return page("job.html", job=job, shown=shown, asked=asked, **values)
+    batch = await batches.show_batch(whole)
+    return page("job.html", job=job, batch=batch, shown=shown, asked=asked, **values)
 
 
 @routes.get("/jobs/<target>/log")

@@ -6,10 +6,10 @@ from urllib.parse import urlencode
 from quart import Blueprint, Response, request
 
 from moorage.model.errors import ForbiddenError, NotFoundError
-from moorage.web.api import batches, fleet, sessions
+from moorage.web.api import batches, fleet, sessions, streams, tasks
 from moorage.web.api.operations import needs, query_of
 from moorage.web.api.overview import history, overview
-from moorage.web.api.requests import answer
+from moorage.web.api.requests import answer, caller
 from moorage.web.console import charts
 from moorage.web.console.render import page, see_other
 from moorage.web.console.text import clipped
@@ -43,7 +43,7 @@ async def show() -> Response:
     return page(
         "overview.html",
         fleet=now,
-        verdict=judge(now),
+        verdict=judge(now, caller().user),
         per_minute=ended * 60 / sum(point["seconds"] for point in lately),
         periods=PERIODS,
         period=period,
@@ -60,7 +60,7 @@ async def show() -> Response:
 @routes.get("/signal")
 @needs("viewer")
 async def signal() -> Response:
-    verdict = judge(await overview())
+    verdict = judge(await overview(), caller().user)
     return answer({"tone": verdict.tone, "words": verdict.signal})
 
 
@@ -71,9 +71,13 @@ async def jump() -> Response:
     with suppress(NotFoundError):
         return see_other(f"/nodes/{(await fleet.show_node(wanted))['name']}")
     with suppress(NotFoundError):
+        return see_other(f"/streams/{(await streams.show_stream(wanted, ended=0))['name']}")
+    with suppress(NotFoundError):
         batch = await batches.show_batch(wanted)
         return see_other(f"/jobs/{batch['target']}" if batch["index"] else f"/batches/{batch['id']}")
     with suppress(NotFoundError, ForbiddenError):
         return see_other(f"/sessions/{(await sessions.find_session(wanted, 'read'))['id']}")
+    with suppress(NotFoundError):
+        return see_other(f"/tasks/{(await tasks.show_task(wanted))['id']}")
     place = "/nodes" if wanted and (await fleet.list_nodes(search=wanted, limit=1))["total"] else "/batches"
     return see_other(f"{place}?{urlencode({'search': wanted})}")

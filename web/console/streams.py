@@ -77,7 +77,8 @@ async def pause(name: str) -> Response:
 @needs("operator")
 async def resume(name: str) -> Response:
     await streams.resume_stream(name)
-    return see_other(f"/streams/{name}")
+    held = (await streams.show_stream(name, ended=0))["hold"]
+    return see_other(f"/streams/{name}", "it is still held, for the reason below" if held else "", "warn")
 
 
 async def _task(target: str, message: str = "", error: str = "") -> Response:

@@ -11,7 +11,7 @@ from moorage.web.api.overview import Overview
 from moorage.web.console.text import count
 
 NAMED = 3
-"""How many nodes, and how many batches, get a line of their own."""
+"""How many nodes, batches and streams get a line of their own."""
 
 
 class Concern(NamedTuple):
@@ -31,8 +31,9 @@ class Verdict(NamedTuple):
     concerns: list[Concern]
 
 
-def judge(fleet: Overview) -> Verdict:
-    concerns, counts = [*_of_fleet(fleet), *_of_nodes(fleet), *_of_batches(fleet)], fleet["counts"]
+def judge(fleet: Overview, user: str) -> Verdict:
+    concerns = [*_of_fleet(fleet), *_of_nodes(fleet), *_of_batches(fleet), *_of_streams(fleet, user)]
+    counts = fleet["counts"]
     concerns.sort(key=lambda concern: concern.tone != "bad")
     if concerns and concerns[0].tone == "bad":
         return Verdict("bad", concerns[0].title, "Stopped", concerns)
@@ -122,3 +123,26 @@ def _of_batches(fleet: Overview) -> Iterator[Concern]:
     if more := len(found[NAMED:]):
         title = count(more, "more batch is", "more batches are") + " stuck or failing"
         yield Concern("warn", title, "", "See them all", "/batches?state=unfinished")
+
+
+def _of_streams(fleet: Overview, user: str) -> Iterator[Concern]:
+    """Only what waits for this user, since a task that waits for somebody else is no fault of the fleet."""
+    found = []
+    for stream in fleet["streams"]:
+        name, address, own = stream["name"], f"/streams/{stream['name']}", stream["user"] == user
+        wanted = {
+            "your approval": stream["needs_approval"] * (user in (stream["approvers"] or [stream["user"]])),
+            "help": stream["needs_help"] * own,
+        }
+        said = [
+            f"{count(tasks, 'task needs', 'tasks need')} {what}" for what, tasks in wanted.items() if tasks
+        ]
+        if own and stream["hold"]:
+            found.append(Concern("warn", f"The stream {name} is held", stream["hold"], "See it", address))
+        elif said:
+            title = f"The stream {name} waits for you"
+            found.append(Concern("warn", title, ", and ".join(said), "See the board", address))
+    yield from found[:NAMED]
+    if more := len(found[NAMED:]):
+        title = count(more, "more stream waits", "more streams wait") + " for you"
+        yield Concern("warn", title, "", "See them all", "/streams")
