@@ -82,10 +82,15 @@ confinement_flags = together(
         "--gpus", type=click.IntRange(0), metavar="N", help="GPUs to reserve, which are then its alone."
     ),
     click.option(
-        "--allow-net", metavar="HOST[:PORT]", multiple=True, help="Also *.example.org, @pypi, or any."
+        "--allow-net",
+        metavar="HOST[:PORT]",
+        multiple=True,
+        help="Let it reach this host; or *.example.org, @pypi, any.",
     ),
-    click.option("--allow-read", metavar="PATH", multiple=True, help="A path that the node's owner shares."),
-    click.option("--allow-write", metavar="PATH", multiple=True, help="The same, to write to."),
+    click.option(
+        "--allow-read", metavar="PATH", multiple=True, help="Let it read a path that the node's owner shares."
+    ),
+    click.option("--allow-write", metavar="PATH", multiple=True, help="Let it write to such a path."),
     click.option(
         "--on", metavar="NAME|KEY=VALUE", multiple=True, help="Only on this node, or with this label."
     ),

@@ -36,7 +36,7 @@ _SETTINGS = {"allow_interspersed_args": False}
 @job_flags
 @defaults_flag
 @click.option("-n", "--no-stdin", is_flag=True, help="Do not pass stdin on.")
-@click.argument("command", nargs=-1)
+@click.argument("command", nargs=-1, metavar="-- COMMAND...")
 def run(command: tuple[str, ...], **flags: Any) -> int:
     """Run one command in a sandbox, as if it ran here.
 
