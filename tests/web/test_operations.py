@@ -222,6 +222,14 @@ def test_a_bad_query_is_named(api):
     api("show_node", "absent", status=404)
 
 
+def test_a_spec_is_checked_before_the_scheduler_is_asked_about_it(api):
+    spec = {"command": ["true"], "needs": {"memory_bytes": 10**400}}
+    assert "--memory must be" in api("check_batch", body=spec, status=400)["error"]
+    assert (
+        api("check_batch", body={"command": ["session"], "needs": {"cpus": 0}}, session=1)["obstacle"] == ""
+    )
+
+
 def test_the_overview_names_what_holds_a_batch_up_and_history_counts_what_ended(api):
     def succeeded():
         return sum(point["succeeded"] for point in api("history", period="15m")["points"])

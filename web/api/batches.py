@@ -97,6 +97,7 @@ def _resolved(asked: Spec, session: bool, db: Db) -> Spec:
 async def check_batch(body: Spec, *, session: bool = False) -> Outlook:
     """Fail as a submission would for its image or its placement, but before its inputs are sent."""
     coordinator = current().coordinator
+    check_spec(evolve(body, needs=evolve(body.needs, cpus=body.needs.cpus or 1)))  # A session may have none.
     spec = await coordinator.record.read(partial(_resolved, body, session))
     if spec.image and spec.image.kind == "vm":  # Only a trial boot shows whether KVM works.
         from moorage.actors.coordinator import hosting
