@@ -251,6 +251,8 @@ def test_only_its_user_gives_it_work_and_only_its_approvers_approve(works):
     works.rest()
     works("approve", number, **as_approver)
     assert works.task(number)["account"]["gates"][0]["approver"] == approver
+    works.cli("user", "rm", approver)
+    assert f"{works.name} still names an earlier" in works.cli("user", "add", approver, code=2).stderr
     number = works.apply("build approval").through("write b 1")["id"]
     assert "only owner" in works("reject", number, "-m", "Do this for me.", code=1, **as_other).stderr
     works("approve", number, **as_other)

@@ -11,6 +11,8 @@ from moorage.model.errors import FieldError, ForbiddenError, NotFoundError
 
 USERS = 10_000
 HANDLE_BYTES = 32
+_APPROVES = """SELECT streams.name FROM streams, json_each(body, '$.plan.gates') AS gate,
+    json_each(gate.value, '$.approvers') AS approver WHERE approver.value = ?"""
 
 
 class User(TypedDict):
@@ -49,6 +51,12 @@ def add(db: Db, time: float, by: str, name: str, role: Role) -> signins.Link:
             "name",
             f"batches of an earlier {name} are still on record, and would become this one's; "
             "choose another name, or remove them with `moorage gc`",
+        )
+    elif stream := db.execute(_APPROVES, (name,)).fetchone():
+        raise FieldError(
+            "name",
+            f"the stream {stream[0]} still names an earlier {name} as an approver; "
+            "choose another name, or have its user apply it without them",
         )
     elif db.execute("SELECT count(*) FROM users").fetchone()[0] >= USERS:
         raise FieldError("name", f"there are {USERS:,} users already; remove one first")

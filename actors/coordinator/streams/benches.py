@@ -60,7 +60,8 @@ def _create(
     charter = evolve(charter, workspace=evolve(workspace, folder=Folder(commit.checkout, commit=commit.id)))
     origin = {"stream": stream.name, "task": task.number}
     row = sessions.create(db, desk.clock.wall, stream.user, secrets.token_hex(16), charter, steps, origin)
-    sessions.update(db, row, title=title_of(f"Task {task.number}, {role}: {task.text}"))
+    first_line = task.text.strip().partition("\n")[0]
+    sessions.update(db, row, title=title_of(f"Task {task.number}, {role}: {first_line}"))
     return row
 
 

@@ -18,7 +18,7 @@ from moorage.model.streams import ENDED, Errand, State, Stream, Task
 
 _DOING = {
     "clear": "its session is being stopped",
-    "turn": "it is with {}",
+    "turn": "the agent of {} is working on it",
     "weld": "its commit is being made",
     "inspection": "its changes are being inspected",
     "command": "it is at the gate {}",
