@@ -97,7 +97,7 @@ def show_entries(kind: Kind, listed: list[dict[str, Any]]) -> None:
             format_size(each["size"]),
             "yes" if each["desktop"] else "no",
             each["user"],
-            ago(each["made"]),
+            ago(each["created"]),
             ", ".join(each["used_by"]),
         )
         for each in listed

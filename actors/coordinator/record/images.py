@@ -34,7 +34,7 @@ class Entry(TypedDict):
     size: int
     desktop: bool
     user: str
-    made: float
+    created: float
     batch: str | None
     """The build that made it, unless it was imported."""
     used_by: list[str]
@@ -116,7 +116,7 @@ def shown(db: Db, row: sqlite3.Row) -> Entry:
         "size": image.size,
         "desktop": image.facts.desktop,
         "user": row["user"],
-        "made": row["made"],
+        "created": row["made"],
         "batch": row["batch"],
         "used_by": uses(db, seat),
     }
