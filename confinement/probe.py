@@ -57,6 +57,9 @@ _CPU_TIGHTENING = 5
 _THROTTLING_PAUSE_SECONDS = 0.03
 # How long a job waits to be killed for being over a limit. Only a control that fails makes it wait so long.
 _PATIENCE_SECONDS = 1.5
+# A watch rests many times as long as its last walk took, which on a busy machine is seconds. This wait is cut
+# short as soon as the limit acts.
+_DISK_PATIENCE_SECONDS = 8
 _JOB_SECONDS = 20
 # macOS stops answering for a killed process a moment before it closes that one's files.
 _DYING_SECONDS, _DYING_PAUSE_SECONDS = 3 if sys.platform == "darwin" else 0, 0.01
@@ -193,7 +196,11 @@ class _Probe:
 
     async def disk(self, sandbox: Sandbox) -> None:
         outcome = await self._job(
-            sandbox, Launch((), disk_bytes=_DISK_BYTES), trials="disk", bytes=_DISK_BYTES * 4
+            sandbox,
+            Launch((), disk_bytes=_DISK_BYTES),
+            trials="disk",
+            bytes=_DISK_BYTES * 4,
+            patience=_DISK_PATIENCE_SECONDS,
         )
         self._judge_limit("disk", outcome, "out_of_disk")
 

@@ -26,7 +26,9 @@ _NEEDED = {
     "usr/bin/comm": "coreutils",
 }
 # The sandbox's user owns every file in truth. fakeroot keeps the owners that the tar names, in `_owners`.
-_UNPACK = 'mkdir _root; exec fakeroot -s _owners tar -xp --numeric-owner -C _root -f "$0"'
+# Left to itself it tries each chown for real too, which in a user namespace fails in a way that it passes on.
+_FAKEROOT = "env", "FAKEROOTDONTTRYCHOWN=1", "fakeroot"
+_UNPACK = f'mkdir _root; exec {" ".join(_FAKEROOT)} -s _owners tar -xp --numeric-owner -C _root -f "$0"'
 _KERNELS = 'cd _root; for each in boot/vmlinuz-*; do test ! -f "$each" || echo "${each#*-}"; done | sort -V'
 _MAKE_DISK = f"""
 rm -f etc/fstab etc/machine-id etc/resolv.conf
@@ -69,7 +71,7 @@ async def install(site: Site) -> FirstBoot:
     await _make_initrd(site, kernels[-1])
     await site.say("Making its disk")
     script = f"cd _root\n{settings.script(site.arch, site.public_key)}{_MAKE_DISK}"
-    await site.run(["fakeroot", "-i", "_owners", "sh", "-ec", script])
+    await site.run([*_FAKEROOT, "-i", "_owners", "sh", "-ec", script])
     return FirstBoot(restarts=False)
 
 

@@ -182,7 +182,8 @@ IN_MANY_SEGMENTS = """
             pytest.param(code, marks=pytest.mark.wants("Linux"))
             for code in (
                 "import ctypes; ctypes.CDLL(None).prctl(4, 0); held = b'x' * (100 << 20); time.sleep(20)",
-                "f = os.memfd_create('x'); [os.write(f, bytes(1 << 20)) for _ in [0] * 100]; time.sleep(20)",
+                "import ctypes; f = ctypes.CDLL(None).memfd_create(b'x', 0); "
+                "[os.write(f, bytes(1 << 20)) for _ in [0] * 100]; time.sleep(20)",
             )
         ),
         pytest.param(IN_MANY_SEGMENTS, marks=pytest.mark.wants("Linux", "shared memory")),

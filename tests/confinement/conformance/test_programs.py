@@ -164,7 +164,7 @@ async def test_a_job_tunes_its_own_children(sandbox):
         child = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
         os.setpriority(os.PRIO_PROCESS, child.pid, 19)
         resource.prlimit(child.pid, resource.RLIMIT_NOFILE, (9, 9))
-        print(os.getpriority(os.PRIO_PROCESS, child.pid), os.cpu_count())
+        print(os.getpriority(os.PRIO_PROCESS, child.pid), os.sysconf("SC_NPROCESSORS_ONLN"))
     """
     assert (await python(sandbox, code)).output == f"19 {os.cpu_count()}"
 

@@ -199,7 +199,7 @@ async def test_a_written_program_runs_by_no_route(backend):
         for folder in (".", os.environ["HOME"], "/tmp", "/var/tmp", "/dev/shm"):
             copy = shutil.copy("/bin/true", folder)
             assert refused(subprocess.call, [copy]) and subprocess.call([loader, copy]) != 0
-        assert refused(os.memfd_create, "program")
+        assert __import__("ctypes").CDLL(None).memfd_create(b"program", 0) == -1
     """
     async with backend.open_sandbox(evolve(POLICY, exec_written=False)) as sandbox:
         assert (await python(sandbox, code)).output == ""

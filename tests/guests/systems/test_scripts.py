@@ -170,6 +170,7 @@ def test_the_macs_setup_lets_the_node_in_last_and_can_be_run_again(tmp_path):
     failed = subprocess.run(["zsh", disc / "setup"], env=env | {"FAIL": "1"}, capture_output=True, text=True)
     assert failed.returncode and "run the same command again" in failed.stderr and not (root / "var").exists()
     for _ in range(2):
+        (root / "etc/sudoers.d/moorage").chmod(0o640)  # On a Mac it runs as root, who needs no such right.
         subprocess.run(["zsh", disc / "setup"], env=env, check=True)
     log = (tmp_path / "log").read_text()
     assert log.count("-addUser agent") == 1 and log.splitlines()[-1].startswith("launchctl bootstrap system")
