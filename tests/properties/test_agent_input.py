@@ -11,7 +11,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from moorage.model import github, logins, mcp, snapshots
@@ -31,10 +31,11 @@ from moorage.web.client.projects import stream_grants
 from moorage.web.client.pulling import pull
 from moorage.web.client.receipts import open_receipts
 from tests.model.test_mcp import FILES, OWN, STRANGER
+from tests.properties.budgets import budget
 from tests.sessions.repositories import contents, write
 from tests.web.test_pulling import Link, answer
 
-cheaply = settings(max_examples=int(os.environ.get("EXAMPLES", "25")), deadline=None, database=None)
+cheaply = budget(25)
 
 ODD = [
     *"\0\n\t\"'\\éİ[]{}:@#/%0",

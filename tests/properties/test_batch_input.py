@@ -7,7 +7,7 @@ import subprocess
 from contextlib import suppress
 
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from moorage.model import globs, units
@@ -15,8 +15,9 @@ from moorage.model.errors import MoorageError, UsageError
 from moorage.model.template import Template, named_columns
 from moorage.web.client.ignores import Ignores
 from moorage.web.client.items import read_items
+from tests.properties.budgets import budget
 
-cheap = settings(deadline=None, database=None)
+cheap = budget(100)
 
 
 def made_of(*pieces, most=30):

@@ -12,7 +12,7 @@ from contextlib import suppress
 from urllib.parse import urljoin, urlsplit
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from markupsafe import Markup
 
@@ -32,8 +32,9 @@ from moorage.web.signin import codes
 from moorage.web.signin.tickets import Tickets
 from tests.commands import ROOT
 from tests.modules.folders import declaration
+from tests.properties.budgets import budget
 
-cheap = settings(max_examples=40, deadline=None)
+cheap = budget(40)
 
 ANY_TEXT = st.text(st.characters(exclude_categories=()), max_size=20)
 MODULE = (ROOT / "docs/modules.md").read_text().split("```toml\n")[1].partition("```")[0]
@@ -153,7 +154,7 @@ def test_any_range_judges_whatever_a_tool_says(wanted, said):
             assert doctors.satisfies(version, wanted) in (True, False)
 
 
-@settings(cheap, max_examples=15)
+@budget(15)
 @given(st.lists(st.text(st.characters(exclude_characters="\0", codec="utf-8")), min_size=1, max_size=4))
 def test_a_splits_arguments_reach_the_job_through_the_shell_unchanged(words):
     _, (job,) = jobs_of_split(json.dumps(words).encode())

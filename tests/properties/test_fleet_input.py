@@ -11,7 +11,7 @@ from hashlib import sha256
 
 import pytest
 import trio
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from moorage.actors.coordinator import archive, census, peer, why
@@ -33,10 +33,11 @@ from moorage.runtime import codec, identity
 from moorage.runtime.blobs import BlobStore
 from moorage.runtime.joincode import JoinCode
 from moorage.runtime.packs import BlobError, describe, pack, unpack
+from tests.properties.budgets import budget
 from tests.simulator.office import Office
 from tests.simulator.scenario import offer
 
-cheap = settings(max_examples=40, deadline=None, database=None)
+cheap = budget(40)
 
 TEXT = st.text(st.characters(exclude_categories=()), max_size=12)
 ODD = st.sampled_from(

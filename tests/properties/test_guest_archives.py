@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import trio
-from hypothesis import example, given, settings
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from moorage.guests.container.inside import archives as container
@@ -23,8 +23,9 @@ from moorage.runtime.tars import Header
 from moorage.web.client import bundles
 from moorage.web.client.roots import inspect_root
 from tests.guests.vm.shells import Recital
+from tests.properties.budgets import budget
 
-cheap = settings(max_examples=30, deadline=None)
+cheap = budget(30)
 
 END = bytes(2 * tarfile.BLOCKSIZE)
 DEEP = ["/".join(["d" * 250] * depth) for depth in range(1, 17)]

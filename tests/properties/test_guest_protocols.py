@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 import trio
-from hypothesis import example, given, settings
+from hypothesis import example, given
 from hypothesis import strategies as st
 from trio.testing import MockClock, memory_stream_pair
 
@@ -25,8 +25,9 @@ from moorage.model.errors import UsageError
 from moorage.model.pools import Pool
 from tests.guests.desktop.test_screen import hello, rectangle, update
 from tests.guests.vm.shells import Recital
+from tests.properties.budgets import budget
 
-cheap = settings(max_examples=30, deadline=None)
+cheap = budget(30)
 
 SMALL = st.sampled_from([0, 1, 2, 4, 8, 9])
 

@@ -1,17 +1,17 @@
 """Whatever a job or a host says, the proxy ends the connection in order, and dials only what was granted."""
 
 import logging
-import os
 import zlib
 from contextlib import suppress
 from logging.handlers import BufferingHandler
 
 import trio
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from moorage.model.credentials import Binding, Route
 from tests.actors.seat.bench import OK, PUBLIC, answer, connect, open_bench, read_all, request, socks
+from tests.properties.budgets import budget
 
 KEY = "the-routes-own-key"
 ROUTE = Route("model", "http://a.test/v1", {"X-Api-Key": KEY}, ("(GET|POST) /.*",), "anthropic")
@@ -48,11 +48,7 @@ def mutated(draw, samples):
     return data
 
 
-@settings(
-    deadline=None,
-    max_examples=int(os.environ.get("EXAMPLES", "40")),
-    suppress_health_check=[HealthCheck.too_slow],
-)
+@budget(40)
 @given(mutated(REQUESTS), mutated(ANSWERS), st.booleans())
 def test_any_exchange_ends_in_order_and_reaches_only_the_granted_host(asked, answered, bound):
     async def serve(bench):

@@ -7,22 +7,19 @@ import tempfile
 from contextlib import suppress
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from moorage.confinement import trees, workspace
 from moorage.confinement.interface import SandboxError
+from tests.properties.budgets import budget
 
 if sys.platform != "linux":
     pytest.skip("it is about Linux's seats", allow_module_level=True)
 
 from moorage.confinement.linux import sandbox, view, wire
 
-cheap = settings(
-    deadline=None,
-    max_examples=int(os.environ.get("EXAMPLES", "30")),
-    suppress_health_check=[HealthCheck.too_slow],
-)
+cheap = budget(30)
 PATHS = st.lists(st.sampled_from(["a", "b", "a", "b", "..", ".", ""]), min_size=1, max_size=3).map("/".join)
 NAMES = st.sampled_from(["a", "a/b", "a/b/c", "./a//b", "b"]) | PATHS
 TARGETS = st.sampled_from(["..", "../..", "b"])

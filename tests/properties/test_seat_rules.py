@@ -1,6 +1,5 @@
 """The texts that reach a seat's rules, from users, jobs and hosts: each gives a value or the stated error."""
 
-import os
 import socket
 import time
 import zlib
@@ -11,7 +10,7 @@ from urllib.parse import unquote
 
 import pytest
 import trio
-from hypothesis import HealthCheck, example, given, settings
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from moorage.actors.node.routes import by_route_report
@@ -25,12 +24,9 @@ from moorage.model.credentials import Binding, Route
 from moorage.model.errors import UsageError
 from moorage.model.network import RefusedError, Rules, Target, parse_grants, parse_shares
 from moorage.model.owner_rules import DAY_MINUTES, OwnerRules, parse_owner_rules
+from tests.properties.budgets import budget
 
-cheap = settings(
-    deadline=None,
-    max_examples=int(os.environ.get("EXAMPLES", "30")),
-    suppress_health_check=[HealthCheck.too_slow],
-)
+cheap = budget(30)
 
 
 def texts(*words):
