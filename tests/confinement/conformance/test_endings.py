@@ -229,7 +229,9 @@ async def test_inputs_do_not_count_against_the_disk(sandbox, tmp_path):
 
 async def test_usage_is_each_jobs_own(sandbox, tier):
     started = time.monotonic()
-    busy = (await python(sandbox, "held = b'x' * (50 << 20)\nwhile time.process_time() < 0.2: pass")).exit
+    linger = 2 if tier == "seatbelt" else 0  # There the peak may be known only from looks, 0.25 s apart.
+    code = f"held = b'x' * (50 << 20)\nwhile time.process_time() < 0.2: pass\ntime.sleep({linger})"
+    busy = (await python(sandbox, code)).exit
     assert 0.19 <= busy.cpu_seconds < 1.5 * busy.wall_seconds
     assert 0.19 <= busy.wall_seconds <= time.monotonic() - started
     assert 50 * MIB <= busy.peak_memory_bytes < 100 * MIB
