@@ -162,9 +162,12 @@ class Watch:
 
         def take() -> _Sample:
             self._seat.lifeline.secure()
-            members = [pid for pid in self._family.members(launched) if pid not in waiting]
-            if frozen or was_stopped:
-                family.send(members, signal.SIGSTOP if frozen else signal.SIGCONT)
+            everyone = self._family.members(launched)
+            members = [pid for pid in everyone if pid not in waiting]
+            if frozen:
+                family.send(members, signal.SIGSTOP)
+            elif was_stopped:  # A launcher that started during a look was stopped with the rest.
+                family.send(everyone, signal.SIGCONT)
             usages = {pid: darwin.usage(pid) for pid in members}
             for pid in usages.keys() & launched.keys():
                 launched[pid].seen_bytes = max(launched[pid].seen_bytes, usages[pid][1])
