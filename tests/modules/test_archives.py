@@ -114,3 +114,12 @@ def test_the_coordinator_checks_the_files_for_itself(tmp_path, entry, words):
     entries = [Entry("module.toml", "file", own.digest, own.size), entry._replace(source=own.digest)]
     with pytest.raises(UsageError, match=words):
         inspect(blobs, blobs.add(encode_manifest(entries)).digest)
+
+
+def test_a_harmful_first_header_never_reaches_tarfile(tmp_path, monkeypatch):
+    with tarfile.open(path := tmp_path / "module.tar", "w") as archive:
+        (info := tarfile.TarInfo("module.toml")).pax_headers = {"comment": "1" * 4000}
+        archive.addfile(info)
+    monkeypatch.setattr(tarfile.TarInfo, "_proc_pax", lambda *_: pytest.fail("it was parsed"))
+    with pytest.raises(UsageError, match="nor a sound tar"):
+        read_module(str(path))

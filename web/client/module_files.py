@@ -111,9 +111,18 @@ def _files(members: Iterable[_Member]) -> list[tuple[Entry, Source]]:
     return [(Entry(m.path, "file", s.digest, s.size, plain_mode(m.mode)), s) for m, s in described]
 
 
+def _is_tar(path: str) -> bool:
+    """`tarfile.is_tarfile` would read the first header with no guard."""
+    try:
+        with tarfile.open(path, tarinfo=Header):
+            return True
+    except tarfile.TarError:
+        return False
+
+
 def _in_archive(path: str) -> list[tuple[Entry, Source]]:
     try:
-        if tarfile.is_tarfile(path):  # First, for a tar that ends with a jar passes for a zip.
+        if _is_tar(path):  # First, for a tar that ends with a jar passes for a zip.
             with tarfile.open(path, tarinfo=Header) as tar:
                 files = _files(_in_tar(tar))
         else:
