@@ -6,6 +6,7 @@ import stat
 import unicodedata
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
+from functools import cache
 
 from moorage.model.changes import PATH_BYTES, Version
 from moorage.model.errors import MoorageError
@@ -74,10 +75,11 @@ class Destination:
         safe = [path for path in theirs if path not in found]
         bare = repositories.Repositories(self._folder)
         bare.expect(filter(theirs.get, safe))
+        is_in_repository = cache(bare.hold)
         for path in safe:
             if is_within(f"{self._folder}/{path}", self._private):
                 found[path] = "it is in Moorage's own home"
-            elif bare.hold(path):
+            elif is_in_repository(path.rpartition("/")[0]):
                 found[path] = repositories.WHY
             elif (
                 (new := theirs[path])

@@ -117,9 +117,7 @@ class Delivery:
             return "it would land outside the current folder, through a link"
         if is_gits(within := parent[len(self._folder) :].lstrip("/")):
             return "it would land in .git, through a link"
-        if self._repositories.hold(entry.path) or (
-            within != os.path.dirname(entry.path) and self._repositories.hold(f"{within}/.")
-        ):
+        if any(map(self._repositories.hold, {entry.path.rpartition("/")[0], within})):
             return f"{repositories.WHY}; have the job make a bundle or an archive"
         if entry.kind == "link" and not (
             link_stays_inside(entry.path, entry.source)

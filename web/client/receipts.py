@@ -12,7 +12,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from moorage.model import limits
-from moorage.model.changes import PATH_BYTES, TRANSFER_BYTES, ForgedError, Record, Version, parse_records
+from moorage.model.changes import (
+    NOTES,
+    PATH_BYTES,
+    TRANSFER_BYTES,
+    ForgedError,
+    Record,
+    Version,
+    parse_records,
+)
 from moorage.model.errors import MoorageError
 from moorage.model.merging import Pulled
 from moorage.model.units import format_size
@@ -20,7 +28,6 @@ from moorage.runtime import system
 from moorage.runtime.files import write_whole
 
 FORMAT = 1
-NOTES = 20
 LIST_BYTES = 48 << 20
 
 _CHUNK_BYTES = 1 << 20

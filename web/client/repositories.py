@@ -21,8 +21,9 @@ class Repositories:
         named = (each for path in map(str.casefold, paths) for each in (path, *parents(path)))
         self._coming.update(each for each in named if each.rpartition("/")[2] in _SIGNS)
 
-    def hold(self, path: str) -> bool:
-        return any(map(self._is_one, ("", *(f"{parent}/" for parent in parents(path)))))
+    def hold(self, folder: str) -> bool:
+        """Whether it is one, or lies in one. The top is the empty text."""
+        return any(map(self._is_one, ("", *(f"{each}/" for each in parents(f"{folder}/")))))
 
     def _is_one(self, folder: str) -> bool:
         def has(name: str) -> bool:
