@@ -230,19 +230,17 @@ def _flatten(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def parse_settings(data: bytes, where: str) -> Settings:
     import difflib
-    import tomllib
+
+    from moorage.model import toml_files
 
     try:
-        table = tomllib.loads(data.decode(encoding_of(data)))
-        repr(table)  # As any complaint below would. Python refuses to print a huge number, or a deep table.
+        table = toml_files.parse(data.decode(encoding_of(data)))
     except UnicodeDecodeError:
         raise MoorageError(f"{where} is not UTF-8; save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         raise MoorageError(
             f'{where} is not valid TOML: {error}. Sizes and times need quotes: "2G".'
         ) from None
-    except (ValueError, RecursionError):
-        raise MoorageError(f"{where} holds a number that is too long, or is nested too deeply") from None
     values = {}
     for name, value in _flatten(table).items():
         if name not in _READERS:

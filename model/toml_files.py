@@ -14,6 +14,8 @@ Reader = Callable[[Any, str], Any]
 
 KEY_PARTS = 32
 """tomllib's time and memory grow with the square of a key's parts: 64 KiB of them would take 4 GiB."""
+DEPTH = 64
+"""Dotted keys nest tables without recursion, to depths that Python cannot print."""
 
 _LONG_KEY = re.compile(rf"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){{{KEY_PARTS}}}""")
 
@@ -26,10 +28,13 @@ def parse(text: str) -> dict[str, Any]:
         top = tomllib.loads(text)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
-    waiting: list[Any] = [top]
+    waiting: list[tuple[int, Any]] = [(0, top)]
     while waiting:
-        if isinstance(value := waiting.pop(), dict | list):
-            waiting += value.values() if isinstance(value, dict) else value
+        depth, value = waiting.pop()
+        if depth > DEPTH:
+            raise ValueError("it is nested too deeply")
+        if isinstance(value, dict | list):
+            waiting += ((depth + 1, each) for each in (value.values() if isinstance(value, dict) else value))
         elif isinstance(value, int) and value.bit_length() > 64:  # Python refuses to print the longest.
             raise ValueError("a number has more than 64 bits")
     return top

@@ -19,6 +19,8 @@ def test_a_file_as_notepad_saves_it_reads_like_a_clean_one():
     ("text", "cause"),
     [
         ("retention = 7d", "f is not valid TOML"),
+        pytest.param("lease = " + ("{" + "a." * 30 + "a = ") * 40 + "1" + "}" * 40, "too deeply", id="deep"),
+        pytest.param("lease = 0x" + "f" * 5000, "more than 64 bits", id="huge"),
         ("lease = 0.1", "f: lease: it must be at least a second"),
         ("node = 3", "there is no setting node"),
         ("node.cpus = true", "f: node.cpus: 'True' is not a number"),
