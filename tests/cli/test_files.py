@@ -203,3 +203,10 @@ def test_a_sparse_file_does_not_get_past_the_limit_on_disk(moorage):
         moorage.json("run", "--disk", "1M", "truncate", "-s", "60M", "x", code=125)["reason"]
         == "output_limit"
     )
+
+
+def test_a_named_set_in_gitignore_means_what_it_does_to_git(moorage):
+    moorage.write(".gitignore", "key.[[:digit:]]\n[![:lower:].]*\n")
+    for name in "key.1", "key.d", "Upper", "lower":
+        moorage.write(name, name)
+    assert tree(moorage, "-i", ".") == [".gitignore", "key.d", "lower"]

@@ -1,17 +1,31 @@
 """What git ignores, worked out without running any of a repository's own hooks or helpers."""
 
 import os
-import subprocess
+import re
 from functools import cached_property
 from typing import Any
 
 from pathspec import GitIgnoreSpec
 
+from moorage.model.errors import MoorageError
 from moorage.model.files import parents
-from moorage.runtime import system
+from moorage.web.client.git import Git
 
 Rules = tuple[tuple[str, GitIgnoreSpec], ...]
 """Ignore files, the weakest first, each with the folder that its patterns start from."""
+
+# Git knows a shell's named sets, as in `*.[[:digit:]]`, and pathspec does not.
+_RANGES = {
+    "alnum": "0-9A-Za-z",
+    "alpha": "A-Za-z",
+    "blank": " \t",
+    "digit": "0-9",
+    "lower": "a-z",
+    "space": " \t\n\r",
+    "upper": "A-Z",
+    "xdigit": "0-9A-Fa-f",
+}
+_NAMED_SET = re.compile(rf"\[:({'|'.join(_RANGES)}):\](?=.*\])")
 
 
 def _read(file: str, base: str) -> Rules:
@@ -23,7 +37,7 @@ def _read(file: str, base: str) -> Rules:
     patterns: list[Any] = []
     for line in lines:
         try:
-            patterns += GitIgnoreSpec.from_lines([line]).patterns
+            patterns += GitIgnoreSpec.from_lines([_NAMED_SET.sub(lambda it: _RANGES[it[1]], line)]).patterns
         except ValueError:  # Git passes over a malformed pattern, too.
             continue
     return ((base.rstrip("/") + "/", GitIgnoreSpec(patterns)),)
@@ -68,20 +82,11 @@ class Ignores:
     @cached_property
     def _tracked(self) -> set[str]:
         """Git never ignores what it tracks."""
-        files = self._git("-c", "core.fsmonitor=", "ls-files", "-z") if self._in_repository else []
+        files = self._git("ls-files", "-z") if self._in_repository else []
         return {*files, *(folder for file in files for folder in parents(file))}
 
     def _git(self, *words: str) -> list[str]:
-        # Even `ls-files` fetches what a sparse index lacks, by whatever command the repository names.
-        env = os.environ | {"GIT_ALLOW_PROTOCOL": "none"}
         try:
-            found = subprocess.run(
-                [system.program("git"), *words],
-                cwd=self._top,
-                env=env,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-            )
-        except OSError:
+            return [name for name in Git(self._top)(*words).split("\0") if name]
+        except MoorageError:  # No git, no such setting, or a repository that git will not read.
             return []
-        return [os.fsdecode(name) for name in found.stdout.split(b"\0") if name]
