@@ -15,7 +15,6 @@ input that the command does not want.
 import math
 import posixpath
 import struct
-from collections import deque
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import cast
@@ -129,7 +128,7 @@ class _Tenant:
         self._began = trio.current_time()
         self._outbox = bytearray()
         self._posted = trio.Event()
-        self._backlog: deque[Output] = deque()
+        self._backlog = bytearray()  # As frames: an object for each would cost a hundred times its one byte.
         self._arrived = trio.lowlevel.ParkingLot()
         self._unread_bytes = self._taken_bytes = 0
         self._outcome: Exit | str | None = None
@@ -144,7 +143,10 @@ class _Tenant:
             if self._outcome:
                 raise SandboxError(self._outcome)
             await self._arrived.park()
-        output = self._backlog.popleft()
+        kind, length = _HEADER.unpack_from(self._backlog)
+        end = _HEADER.size + length
+        output = Output("stdout" if kind == b"1" else "stderr", bytes(self._backlog[_HEADER.size : end]))
+        del self._backlog[:end]
         self._unread_bytes -= len(output.data)
         self._taken_bytes += len(output.data)
         if self._taken_bytes >= WINDOW_BYTES // 4:
@@ -223,7 +225,7 @@ class _Tenant:
 
     def _take(self, kind: bytes, body: bytes) -> None:
         if kind in b"12" and body:
-            self._backlog.append(Output("stdout" if kind == b"1" else "stderr", body))
+            self._backlog += _HEADER.pack(kind, len(body)) + body
             self._unread_bytes += len(body)
             self._arrived.unpark_all()
         elif kind == b"A" and int(body) > 0:

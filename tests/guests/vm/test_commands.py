@@ -2,18 +2,20 @@
 
 import platform
 import struct
+import tracemalloc
 from functools import partial
 from types import SimpleNamespace
 
 import pytest
 import trio
+import trio.testing
 
-from moorage.confinement.interface import FILES_PATH, Command
+from moorage.confinement.interface import FILES_PATH, Command, Exit
 from moorage.guests.vm.linux import commands, settings
 from tests.confinement.conformance import test_tenants as cases
 from tests.confinement.jobs import POLICY, sleeping, unique_seconds
 from tests.confinement.tenants import run, sh
-from tests.guests.vm.shells import open_shell
+from tests.guests.vm.shells import Recital, open_shell
 from tests.registries import require
 
 
@@ -93,6 +95,22 @@ async def test_a_runner_that_talks_nonsense_ends_only_its_command(shell, said, d
     (shell.work / "liar").write_text("exec 'cat', 'said'")
     ending = (await run(lodging_with(shell, "liar"), Command(["true"]))).exit
     assert (ending.ending, detail in ending.detail) == ("killed", True)
+
+
+async def test_output_in_frames_of_a_byte_costs_little_more_than_was_sent_and_keeps_its_order():
+    said = (frame(b"1", b"o") + frame(b"2", b"e")) * 2000
+    shell, told = Recital(b"\0moorage\0", *[said] * 2, frame(b"X", b"exit 0 0 ")), []
+    async with commands.spawn(shell, "", Command(["a"]), "/", {}) as tenant:
+        tracemalloc.start()
+        try:
+            await trio.testing.wait_all_tasks_blocked()
+            held = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, commands.__file__)])
+        finally:
+            tracemalloc.stop()
+        while not isinstance(event := await tenant.receive(), Exit):
+            told.append((event.stream, event.data))
+    assert 8000 <= sum(trace.size for trace in held.traces) < 4 * len(said)
+    assert (told, event.code) == ([("stdout", b"o"), ("stderr", b"e")] * 4000, 0)
 
 
 async def test_input_that_is_closed_at_once_ends_though_the_command_is_very_long(lodging):
