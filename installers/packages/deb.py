@@ -9,9 +9,14 @@ from moorage.installers.packages.build import GLIBC, PREFIX, STEP_SECONDS, SUMMA
 
 # With DPKG_ROOT, dpkg is filling another root, and this machine's services are none of its business.
 _ONLY_HERE = '[ -z "${DPKG_ROOT:-}" ] || exit 0'
+# Only a signal makes a prerm fail. dpkg then goes on after failed-upgrade, or backs out by abort-remove.
 SCRIPTS = {
-    "prerm": script(_ONLY_HERE, "case $1 in upgrade) before_replacing ;; remove) before_removing ;; esac"),
-    "postinst": script(_ONLY_HERE, "case $1 in configure | abort-upgrade) after_installing ;; esac"),
+    "prerm": script(
+        _ONLY_HERE, "case $1 in upgrade | failed-upgrade) before_replacing ;; remove) before_removing ;; esac"
+    ),
+    "postinst": script(
+        _ONLY_HERE, "case $1 in configure | abort-upgrade | abort-remove) after_installing ;; esac"
+    ),
 }
 
 

@@ -61,9 +61,11 @@ def run(name, *words, root, hook_code=0):
         *(
             ("prerm", "upgrade", "replacing"),
             ("prerm", "remove", "removing"),
-            ("prerm", "failed-upgrade", None),
+            ("prerm", "failed-upgrade", "replacing"),
+            ("prerm", "deconfigure", None),
         ),
         *(("postinst", "configure", "installed"), ("postinst", "abort-upgrade", "installed")),
+        *(("postinst", "abort-remove", "installed"), ("postinst", "abort-deconfigure", None)),
         *(
             ("pre", "2", "replacing"),
             ("preun", "1", None),
