@@ -68,6 +68,10 @@ def _serve(home: Home, role: str, words: list[str], handover: Handover) -> None:
             handover.set_code(None)
         tell(Report("running"))
 
+    if sys.platform == "win32":
+        from moorage.installers.windows.privileges import give_up_impersonation
+
+        give_up_impersonation()
     os.environ["MOORAGE_HOME"] = str(home.path)
     flags = {"node": serve.node, "coordinator": serve.coordinator}[role].make_context(role, words).params
     settings = serve.settings_of(home, flags)

@@ -78,4 +78,7 @@ class Init(Protocol):
     def is_enabled(self, role: str) -> bool:
         """False if an admin has since told the init not to start it."""
 
+    def keep_disabled(self, role: str, undo: Undo) -> None:
+        """For one that is not enabled, add what makes it so again after a `write`."""
+
     def is_running(self, role: str) -> bool: ...

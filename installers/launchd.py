@@ -122,6 +122,9 @@ class Launchd:
         listed = programs.attempt("launchctl", "print-disabled", self._domain).stdout
         return not re.search(rf'"{re.escape(_label(role))}" => (disabled|true)', listed)
 
+    def keep_disabled(self, role: str, undo: Undo) -> None:
+        undo.append(partial(programs.run, "launchctl", "disable", self._target(role)))
+
     def is_running(self, role: str) -> bool:
         return bool(re.search(r"^\s*pid = \d+$", self._printed(role) or "", re.MULTILINE))
 

@@ -76,6 +76,8 @@ def install(init: Init, service: Service, code: bytes | None) -> Report:
     try:
         init.prepare(service, undo)
         if earlier is not None:
+            if not init.is_enabled(role):  # Undone after the start: launchd and Windows start none such.
+                init.keep_disabled(role, undo)
             if init.is_running(role):
                 undo.append(partial(init.start, role))
             init.stop(role)

@@ -150,6 +150,9 @@ class Systemd:
     def is_enabled(self, role: str) -> bool:
         return self._holds("is-enabled", _unit(role))
 
+    def keep_disabled(self, role: str, undo: Undo) -> None:
+        undo.append(partial(self._call, "disable", _unit(role)))
+
     def is_running(self, role: str) -> bool:
         return self._holds("is-active", _unit(role))
 

@@ -21,4 +21,7 @@ StartServiceCtrlDispatcherW = Call("advapi32", "StartServiceCtrlDispatcherW", "f
 RegisterServiceCtrlHandlerExW = Call("advapi32", "RegisterServiceCtrlHandlerExW", "handle", "spp")
 SetServiceStatus = Call("advapi32", "SetServiceStatus", "false", "pp")
 
+LookupPrivilegeValueW = Call("advapi32", "LookupPrivilegeValueW", "false", "ssp")
+AdjustTokenPrivileges = Call("advapi32", "AdjustTokenPrivileges", "false", "pdpdpp")
+
 CreateDirectoryW = Call("kernel32", "CreateDirectoryW", "false", "sp")

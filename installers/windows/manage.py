@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -132,6 +133,9 @@ class WindowsServices:
     def is_enabled(self, role: str) -> bool:
         return bool(_config(role).dwStartType == winsvc.SERVICE_AUTO_START)
 
+    def keep_disabled(self, role: str, undo: Undo) -> None:
+        undo.append(partial(_set_start_type, role, _config(role).dwStartType))  # Manual, or disabled.
+
     def is_running(self, role: str) -> bool:
         with _opened(role, winsvc.SERVICE_QUERY_STATUS) as service:
             return _status(service).dwCurrentState in (winsvc.SERVICE_START_PENDING, winsvc.SERVICE_RUNNING)
@@ -146,6 +150,12 @@ def _config(role: str) -> winsvc.QUERY_SERVICE_CONFIGW:
     with _opened(role, winsvc.SERVICE_QUERY_CONFIG) as service:
         calls.QueryServiceConfigW(service, room, len(room), ctypes.byref(needed))
     return winsvc.QUERY_SERVICE_CONFIGW.from_buffer(room)
+
+
+def _set_start_type(role: str, start_type: int) -> None:
+    same = winsvc.SERVICE_NO_CHANGE
+    with _opened(role, winsvc.SERVICE_ALL_ACCESS) as service:
+        calls.ChangeServiceConfigW(service, same, start_type, same, *[None] * 7)
 
 
 def _status(service: int) -> winsvc.SERVICE_STATUS_PROCESS:

@@ -1,4 +1,4 @@
-"""What Moorage uses of winsvc.h, under that header's names. It loads on any system, to be checked there."""
+"""What a service uses of winsvc.h and winnt.h, by their names. It loads on any system, to be checked."""
 
 from ctypes import POINTER, Structure, c_int32, c_uint32, c_void_p, c_wchar_p
 
@@ -11,6 +11,7 @@ SERVICE_ALL_ACCESS = 0xF01FF
 SERVICE_WIN32_OWN_PROCESS = 0x10
 SERVICE_AUTO_START = 2
 SERVICE_ERROR_NORMAL = 1
+SERVICE_NO_CHANGE = 0xFFFFFFFF
 
 SERVICE_CONFIG_DESCRIPTION = 1
 SERVICE_CONFIG_FAILURE_ACTIONS = 2
@@ -27,6 +28,9 @@ SERVICE_ACCEPT_SHUTDOWN = 0x4
 SERVICE_CONTROL_STOP = 1
 SERVICE_CONTROL_INTERROGATE = 4
 SERVICE_CONTROL_SHUTDOWN = 5
+
+TOKEN_ADJUST_PRIVILEGES = 0x20
+SE_PRIVILEGE_REMOVED = 0x4
 
 NO_ERROR = 0
 ERROR_ACCESS_DENIED = 5
@@ -92,3 +96,15 @@ class QUERY_SERVICE_CONFIGW(Structure):
         ("lpServiceStartName", c_wchar_p),
         ("lpDisplayName", c_wchar_p),
     )
+
+
+class LUID(Structure):
+    _fields_ = (("LowPart", c_uint32), ("HighPart", c_int32))
+
+
+class LUID_AND_ATTRIBUTES(Structure):
+    _fields_ = (("Luid", LUID), ("Attributes", c_uint32))
+
+
+class TOKEN_PRIVILEGES(Structure):
+    _fields_ = (("PrivilegeCount", c_uint32), ("Privileges", LUID_AND_ATTRIBUTES * 1))

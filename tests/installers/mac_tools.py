@@ -26,6 +26,8 @@ def launchctl(verb, target, *more):
     job = STATE / f"{target.rpartition('/')[2]}.pid"
     if verb == "bootstrap":
         keys = plistlib.loads(Path(more[0]).read_bytes())
+        if (STATE / f"{keys['Label']}.disabled").exists():
+            sys.exit("Service is disabled")
         with open(keys["StandardErrorPath"], "ab") as errors:
             env = keys["EnvironmentVariables"] | {"HOME": os.environ["HOME"]}
             quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": errors}
@@ -47,7 +49,13 @@ def launchctl(verb, target, *more):
             job.unlink()
             leaving.unlink()
             sys.exit(NOT_FOUND)
-    elif verb not in ("print", "print-disabled", "enable"):
+    elif verb == "disable":
+        job.with_suffix(".disabled").touch()
+    elif verb == "enable":
+        job.with_suffix(".disabled").unlink(missing_ok=True)
+    elif verb == "print-disabled":
+        print(*(f'\t"{each.stem}" => disabled' for each in STATE.glob("*.disabled")), sep="\n")
+    elif verb != "print":
         sys.exit(f"Unrecognized subcommand: {verb}")
 
 

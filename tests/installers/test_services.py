@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from moorage.cli import main
-from moorage.installers import hooks, launchd, places, services
+from moorage.installers import hooks, launchd, places, programs, services
 from moorage.installers.handover import Handover
 from moorage.installers.interface import Service
 from moorage.model.errors import MoorageError, UsageError
@@ -147,6 +147,26 @@ def test_a_service_that_ends_without_a_word_is_noticed(mac, monkeypatch):
     with pytest.raises(MoorageError, match=r"ended as soon as it started; see .*node\.log"):
         services.install(launchd.Launchd(False), Service("node", mac.home, ("/bin/false",)), b"code")
     assert list(mac.user.iterdir()) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("enabled", "running"), [(False, True), (True, False)])
+def test_a_reinstall_that_fails_leaves_a_service_enabled_and_running_only_if_it_was(
+    mac, monkeypatch, enabled, running
+):
+    monkeypatch.setattr(services, "ASK_SECONDS", 0)
+    monkeypatch.setattr(launchd, "LOOK_SECONDS", 0.01)
+    init, earlier = launchd.Launchd(False), Service("node", mac.home, ("/bin/sh", "-c", "exec sleep 600"))
+    init.prepare(earlier, [])
+    init.write("node", init.define(earlier))
+    if running:
+        init.start("node")
+    if not enabled:
+        programs.run("launchctl", "disable", f"gui/{os.geteuid()}/moorage.node")
+    with pytest.raises(MoorageError, match="as it was before"):
+        services.install(init, Service("node", mac.home, ("/bin/false",)), b"code")
+    assert (init.is_enabled("node"), init.is_running("node")) == (enabled, running)
+    assert init.read("node") == init.define(earlier)
 
 
 def test_a_daemons_account_takes_a_free_id_and_goes_again_if_it_cannot_run_moorage(
