@@ -97,10 +97,11 @@ async function hangUp(id) {
 }
 
 // The folder itself stays, for Windows cannot remove one that a program is in.
-function empty(folder) {
+async function empty(folder) {
   fs.mkdirSync(folder, { recursive: true });
   host.unlock(folder);
-  for (const name of fs.readdirSync(folder)) fs.rmSync(path.join(folder, name), REMOVAL);
+  // On Windows, `rmSync` of Node.js 23 to 24.13.0 crashes on a name that is not ASCII, or leaves the file.
+  for (const name of fs.readdirSync(folder)) await fs.promises.rm(path.join(folder, name), REMOVAL);
 }
 
 // For each file, link and empty folder: what any change to it changes.
@@ -122,9 +123,9 @@ function tar(folder, words, input) {
   if (error || status !== 0) throw error ?? new Error(`tar failed in ${folder}`);
 }
 
-function unpack(word) {
+async function unpack(word) {
   const folder = decoded(word);
-  empty(folder);
+  await empty(folder);
   tar(folder, ["-xpf", "-"]);
   fs.writeFileSync(noted(word, "survey"), JSON.stringify(survey(folder)));
 }
@@ -137,11 +138,11 @@ function pack(word, what) {
   tar(folder, ["-cf", "-", "--no-recursion", "--null", "-T", "-"], changed.map(([name]) => `${name}\0`).join(""));
 }
 
-function renew({ now, name, entropy, files }) {
+async function renew({ now, name, entropy, files }) {
   const lag = now - Date.now();
   host.renew({ lag: Math.abs(lag) > CLOCK_TOLERANCE_MS ? lag : 0, name, entropy });
   host.becomeUser(settings);
-  for (const folder of [settings.notes, settings.memory, settings.files]) empty(folder);
+  for (const folder of [settings.notes, settings.memory, settings.files]) await empty(folder);
   for (const folder of [settings.work, settings.home]) fs.mkdirSync(folder, { recursive: true });
   for (const [file, content] of files) {
     fs.writeFileSync(path.join(settings.files, file), Buffer.from(content, "base64"));
@@ -156,7 +157,7 @@ const verbs = {
   "hang-up": hangUp,
   unpack,
   pack,
-  empty: (...words) => words.map(decoded).forEach(empty),
+  empty: (...words) => Promise.all(words.map(decoded).map(empty)),
 };
 
 async function main([verb, ...words]) {

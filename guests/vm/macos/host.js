@@ -94,8 +94,13 @@ exports.attend = (child, { terminal, sweep }) => {
 
 exports.unlock = (folder) => spawnSync("chmod", ["-R", "u+rwX", folder]);
 
-// Or it would add a `._` file for each one that has extended attributes.
-exports.tar = (args) => ({ file: "tar", args, env: { ...process.env, COPYFILE_DISABLE: "1", LANG: "en_US.UTF-8" } });
+// Left to itself, it adds a `._` file for each one that has extended attributes, and writes a file with holes as
+// a sparse member, which the node refuses. Not every macOS has --no-read-sparse.
+exports.tar = (args) => ({
+  file: "tar",
+  args: args[0] === "-cf" ? ["--format=gnutar", ...args] : args,
+  env: { ...process.env, COPYFILE_DISABLE: "1", LANG: "en_US.UTF-8" },
+});
 
 exports.renew = ({ lag, name, entropy }) => {
   fs.writeFileSync("/dev/random", entropy);

@@ -35,7 +35,9 @@ chown agent:staff $account $account/{workspace,home,.moorage,.zshenv}
 print 'Installing git and Node.js...'
 tools=$(mktemp -d)
 hdiutil attach -nobrowse -readonly -mountpoint $tools $disc/tools.dmg
+trap 'hdiutil detach $tools' EXIT # Or a second run would find it attached, at this run's folder.
 for package in $tools/*.pkg $disc/node.pkg; do installer -pkg $package -target /; done
+trap - EXIT
 hdiutil detach $tools
 mkdir -p $root/usr/local/moorage
 cp $root/usr/local/bin/node $root/usr/local/moorage/node

@@ -14,7 +14,20 @@ exports.FEIGNS_SIGNALS = true;
 exports.becomeUser = exports.unlock = () => {};
 exports.attend = () => () => {}; // sshd ends all that a command leaves running.
 
-const isFile = (file) => fs.statSync(file, { throwIfNoEntry: false })?.isFile();
+function isFile(file) {
+  try {
+    return fs.statSync(file, { throwIfNoEntry: false })?.isFile();
+  } catch {
+    // The alias of a Store's app, such as winget.exe, can be run though `stat` is refused.
+    try {
+      fs.accessSync(file);
+      return true;
+    } catch {
+      return false;
+    }
+  }
+}
+
 const gitBin = (git) => path.join(git, "usr", "bin");
 const inGit = (place, git) => path.join(git, place.replace(/^\/bin(?=\/|$)/, "/usr/bin"));
 const system = (program) => path.join(process.env.SystemRoot ?? "", "System32", program);

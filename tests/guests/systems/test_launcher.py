@@ -1,7 +1,7 @@
 """Commands in Windows and macOS guests, with real Node.js and real shells in place of the guest.
 
-`macos` runs its side under zsh. `windows` runs its side on Linux, with bash for Git's sh. `wine` has
-Windows' own Node.js and MSYS2's sh, behind Wine's cmd.exe.
+`macos` runs its side under zsh, with bsdtar. `windows` runs its side on Linux, with bash for Git's sh. `wine`
+has Windows' own Node.js and MSYS2's sh, behind Wine's cmd.exe.
 """
 
 import io
@@ -22,6 +22,7 @@ import trio
 from attrs import evolve, frozen
 
 from moorage.confinement.interface import Command, Exit
+from moorage.guests.vm import archives
 from moorage.guests.vm.macos.system import SYSTEM as MACOS
 from moorage.guests.vm.macos.system import MacOs
 from moorage.guests.vm.system import Paths, Renewal
@@ -101,8 +102,8 @@ def place(request, tmp_path):
         "notes": f"{root}/notes",
     }
     if request.param == "macos":
-        programs = "node", "zsh", "tar", "chmod", "sleep", "stty", "head"
-        link(tmp_path / "bin", "", **{name: name for name in programs})
+        programs = "node", "zsh", "chmod", "sleep", "stty", "head"
+        link(tmp_path / "bin", "", tar="bsdtar", **{name: name for name in programs})
         for name in "date", "scutil", "shutdown":
             recorder(tmp_path / "bin" / name)
         (tmp_path / ".zshenv").write_text(f"echo noise; export PATH={root}/bin:{root}/own\n")
@@ -360,6 +361,43 @@ async def test_only_what_changed_since_unpacking_is_packed(place):
         changes = {"edited", "renamed/moved", "empty", "link", "-C", "é\n漢"}
         assert await packed(changed=True) == changes
         assert await packed(changed=False) == changes | {".", "kept", "renamed", "pipe"}
+
+
+@on_linux
+async def test_the_node_takes_a_file_with_a_hole_a_long_name_and_a_hard_link(place):
+    work, long = place.root / "work", "é" * 100
+    (taken := place.root / "taken").mkdir()
+    async with started(place) as shell:
+        with open(work / long, "wb") as file:
+            file.seek(1 << 20)
+            file.write(b"end")
+        (work / "twin").hardlink_to(work / long)
+        changes = await archives.take_changes(shell, place.system.pack(str(work), changed=True), taken, 9)
+    found = {change.path: Path(change.source).read_bytes() == bytes(1 << 20) + b"end" for change in changes}
+    assert found == {long: True, "twin": True}
+
+
+def with_faults_of_windows(place):
+    """Node.js there cannot `stat` an app execution alias, and in 23 and 24 `rmSync` removes only ASCII."""
+    (faults := place.root / "faults.js").write_text(
+        """const fs = require("node:fs"), { rmSync, statSync } = fs;
+        fs.rmSync = (file, how) => /[^ -~]/.test(file) || rmSync(file, how);
+        fs.statSync = (file, how) => {
+          if (file.endsWith("/alias.exe") && statSync(file, how)) throw { code: "EACCES" };
+          return statSync(file, how);
+        };"""
+    )
+    return evolve(place, env=place.env | {"NODE_OPTIONS": f"--require={faults}"})
+
+
+@pytest.mark.parametrize("place", ["windows"], indirect=True)
+async def test_a_stores_alias_runs_and_a_name_that_is_not_ascii_is_removed(place):
+    link(place.root / "bin", ".exe", alias="bash")
+    (place.root / "memory").mkdir()
+    (place.root / "memory/clé").touch()
+    async with started(with_faults_of_windows(place)) as shell:
+        out, *_ = await run(place, shell, "alias", "-c", "echo found")
+    assert (out, list((place.root / "memory").iterdir())) == (b"found\n", [])
 
 
 @on_linux

@@ -129,7 +129,7 @@ def doubles(folder: Path, **scripts: str) -> dict[str, str]:
     """An environment whose PATH has only harmless programs, and these."""
     require("zsh")
     (folder / "bin").mkdir()
-    for name in "zsh", "env", "mkdir", "touch", "install", "chmod", "mktemp", "cp", "grep":
+    for name in "zsh", "env", "mkdir", "rmdir", "touch", "install", "chmod", "mktemp", "cp", "grep":
         (folder / "bin" / name).symlink_to(shutil.which(name))
     for name, script in scripts.items():
         (folder / "bin" / name).write_text(f'#!/bin/sh\necho {name} "$@" >>{folder}/log\n{script}\n')
@@ -163,7 +163,9 @@ def test_the_macs_setup_lets_the_node_in_last_and_can_be_run_again(tmp_path):
         **dict.fromkeys(("sysadminctl", "defaults", "chown", "pmset", "sudo"), ""),
         id=f'[ "$1" = -u ] && echo 0 || [ -d {root}/Users/agent ]',
         createhomedir=f"mkdir -p {root}/Users/agent",
-        hdiutil='[ "$1" = detach ] || touch "$5/Command Line Tools.pkg"',
+        # An image that is attached already stays where it is.
+        hdiutil=f'cd {tmp_path}; [ "$1" = detach ] && exec rmdir attached; '
+        '! mkdir attached || touch "$5/Command Line Tools.pkg"',
         installer='[ -z "$FAIL" ]',
         launchctl='[ "$1" != print ]',
     )
