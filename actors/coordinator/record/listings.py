@@ -12,10 +12,13 @@ from moorage.actors.coordinator.record import views
 from moorage.actors.coordinator.record.ids import Target
 from moorage.actors.coordinator.record.schema import Db
 from moorage.actors.coordinator.record.views import JobRow, State, Summary
+from moorage.model.errors import UsageError
 
 BATCH_STRETCH = 2000
 STRETCH_PER_JOB = 100
 """How many rows are looked at for each that a page may hold."""
+PATTERN_BYTES = 50_000
+"""SQLite's own limit for LIKE."""
 RATE_SECONDS = 60
 RATE_RESULTS = 4096, 512, 64, 8, 1
 """The rate is that of the most of the latest results that fit in RATE_SECONDS, or in ten jobs' time."""
@@ -87,6 +90,7 @@ _BATCHES_IN: dict[BatchFilter | None, tuple[str, str]] = {
     "cancelled": (_UNSUCCESSFUL, "state = 'done' AND NOT (failed OR lost)"),
 }
 """The candidates, which an index gives in order, and the test of each."""
+_NAMED = "id >= :id AND id < :id || 'g'"
 # The first test is cheap, and rules out most. A client may have sent an origin that SQLite cannot parse.
 _SAYS = """CASE WHEN origin LIKE :spelt ESCAPE '!' AND json_valid(origin)
     THEN json_extract(origin, '$.title') LIKE :search ESCAPE '!' END"""
@@ -94,7 +98,10 @@ _SAYS = """CASE WHEN origin LIKE :spelt ESCAPE '!' AND json_valid(origin)
 
 def containing(text: str) -> str:
     """A pattern for `LIKE ? ESCAPE '!'`."""
-    return f"%{text.replace('!', '!!').replace('%', '!%').replace('_', '!_')}%"
+    pattern = f"%{text.replace('!', '!!').replace('%', '!%').replace('_', '!_')}%"
+    if len(pattern.encode()) > PATTERN_BYTES:
+        raise UsageError("that is too long to search for; give a part of it")
+    return pattern
 
 
 def batches(
@@ -106,30 +113,29 @@ def batches(
     user: str = "",
     search: str = "",
 ) -> BatchPage:
-    """Newest first. `search` is a part of the command, or the start of the id."""
+    """Newest first. `search` is a part of the command, or the start of the id, and those come first."""
     source, test = _BATCHES_IN[state]
     test += " AND state != 'open'" + " AND user = :user" * bool(user)
-    values: dict[str, Any] = {"before": before or 1 << 62, "user": user, "limit": limit + 1}
+    values: dict[str, Any] = {"before": before or 1 << 62, "user": user, "limit": limit, "id": search.lower()}
     values |= {"search": containing(search), "spelt": containing(json.dumps(search)[1:-1])}
     rows = []
-    if search:
+    if len(search) >= 4 and not search.lower().strip("0123456789abcdef"):
         query = f"""SELECT * FROM batches INDEXED BY sqlite_autoindex_batches_1
-            WHERE id >= :id AND id < :id || 'g' AND {test} AND EXISTS (
+            WHERE {_NAMED} AND {test} AND EXISTS (
                 SELECT 1 FROM ({source}) AS candidate WHERE candidate.number = batches.number) LIMIT :limit"""
-        if len(search) >= 4 and not before and not search.lower().strip("0123456789abcdef"):
-            rows = db.execute(query, values | {"id": search.lower(), "limit": limit}).fetchall()
-        test += f" AND {_SAYS}"
+        rows = [] if before else db.execute(query, values).fetchall()
+        test += f" AND NOT ({_NAMED})"
+    test += f" AND {_SAYS}" * bool(search)
     source = f"{source} ORDER BY number DESC"
     query = f"""SELECT batches.* FROM ({source} LIMIT {BATCH_STRETCH}) CROSS JOIN batches USING (number)
         WHERE {test} LIMIT :limit"""
-    found = db.execute(query, values).fetchall()
-    if len(found) > limit:
-        following = found[limit - 1]["number"]
+    rows += db.execute(query, values | {"limit": limit + 1 - len(rows)}).fetchall()
+    if len(rows) > limit:
+        following = rows.pop()["number"] + 1
     else:
         edge = db.execute(f"{source} LIMIT 2 OFFSET {BATCH_STRETCH - 1}", values).fetchall()
         following = edge[0][0] if len(edge) == 2 else None
-    unique = {row["number"]: row for row in rows + found[:limit]}
-    return {"batches": [progress(db, row, now) for row in unique.values()], "next": following}
+    return {"batches": [progress(db, row, now) for row in rows], "next": following}
 
 
 def unfinished(db: Db, limit: int) -> list[sqlite3.Row]:

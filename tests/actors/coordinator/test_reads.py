@@ -7,9 +7,19 @@ import pytest
 
 from benchmarks.records import FAILING_EVERY, fill
 from moorage.actors.coordinator import why
-from moorage.actors.coordinator.record import activity, ledger, ledger_search, listings, timeline, views
+from moorage.actors.coordinator.record import (
+    activity,
+    builds,
+    images,
+    ledger,
+    ledger_search,
+    listings,
+    timeline,
+    views,
+)
 from moorage.actors.coordinator.record.ids import resolve
 from moorage.actors.coordinator.record.ledger_search import Search
+from moorage.model.errors import UsageError
 from moorage.model.jobs import Log, Outcome, Spec
 from moorage.model.messages import Started
 from tests.simulator.coordinator import open_record
@@ -50,6 +60,8 @@ READS = {
     "attempts": lambda db, target: activity.attempts(db, resolve(db, f"{target.id}.1")),
     "node": lambda db, target: (activity.lately_on(db, "absent", 5), activity.running_on(db, "sim1", 5)),
     "work": lambda db, target: activity.work(db, ["sim1"]),
+    "images": lambda db, target: (images.uses(db, "vm:a"), images.is_taken(db, "vm", "a")),
+    "builds": lambda db, target: builds.listing(db, 5),
     "verification": lambda db, target: ledger.verify(db, limit=50),
     **{
         f"batches {state}": lambda db, target, state=state: listings.batches(db, 0, 0, 5, state)
@@ -110,6 +122,32 @@ def test_a_search_for_batches_takes_wildcards_literally_and_finds_an_old_id(shor
     for text in "%", "c_nvert", "title", "'":
         assert listings.batches(db, 0, 0, 7, search=text)["batches"] == []
     assert [batch["id"] for batch in listings.batches(db, 0, 0, 7, search=ids[0][:6])["batches"]] == ids[:1]
+
+
+@pytest.mark.parametrize("limit", [1, 2, 5])
+def test_a_batch_that_is_found_by_its_id_counts_towards_its_page_and_comes_once(limit):
+    office = Office()
+    for name in "abc":
+        office.submit(name)
+    office.db.execute("UPDATE batches SET origin = ?", (json.dumps({"title": f"after {FIRST}"}),))
+
+    def page_at(before):
+        page = listings.batches(office.db, 0, before, limit, search=FIRST)
+        assert len(page["batches"]) <= limit
+        return page
+
+    assert [int(batch["id"]) for batch in walk(page_at, "batches")] == [1, 3, 2]
+
+
+def test_a_search_that_is_too_long_for_sqlite_is_refused():
+    db, _ = filled(250, 5)
+    for search in (
+        lambda text: listings.batches(db, 0, 0, 7, search=text)["batches"],
+        lambda text: ledger_search.search(db, Search(text), 0, 7)["entries"],
+    ):
+        assert search("😀" * views.TITLE_CHARACTERS) == []
+        with pytest.raises(UsageError, match="too long"):
+            search("é" * 9000)
 
 
 @pytest.fixture
