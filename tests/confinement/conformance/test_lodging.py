@@ -134,7 +134,7 @@ async def test_usage_covers_living_and_dead_tenants(either):
         async with lodging.spawn(Command(python_argv(code))) as dead:
             await expect(living, "done")
             await expect(dead, "done")
-            await until(lambda: (lodging.usage()[1] or 0) >= 80 * MIB)
+            await until(lambda: (lodging.usage()[1] or 0) >= 80 * MIB / 1.1)  # A watch's precision.
             await dead.stdin.aclose()
             ending = (await finish(dead)).exit
         assert lodging.usage()[0] >= 0.36
