@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from moorage.model.errors import UsageError
-from moorage.model.network import parse_grants
 
 Reader = Callable[[Any, str], Any]
 
@@ -102,6 +101,8 @@ def read_pairs(value: Any, where: str) -> dict[str, str]:
 
 
 def read_net(value: Any, where: str) -> tuple[str, ...]:
+    from moorage.model.network import parse_grants  # It loads attrs, and every command reads config.toml.
+
     try:
         return parse_grants(read_texts(value, where))
     except UsageError as error:
