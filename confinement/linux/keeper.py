@@ -61,8 +61,10 @@ def settle() -> int:
     """Set what a keeper's children inherit. Return a descriptor that is readable when one of them dies."""
     own_score = int(syscalls.read("/proc/self/oom_score_adj"))
     syscalls.write("/proc/self/oom_score_adj", str(max(own_score, _OOM_SCORE)))
-    # A dump could be handed to a program of the machine's, outside the sandbox.
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # A dump could be handed to a program of the machine's, outside the sandbox. For that the kernel ignores
+    # any limit but 1, which is also too little for a file.
+    core = 1 if resource.getrlimit(resource.RLIMIT_CORE)[1] else 0
+    resource.setrlimit(resource.RLIMIT_CORE, (core, core))
     # With no handler installed, PID 1 gets no signal from inside its namespace.
     syscalls.default_signals()
     syscalls.block_signals(_SIGCHLD_BIT | _SIGPIPE_BIT)

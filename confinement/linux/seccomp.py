@@ -25,21 +25,37 @@ _SET_MODE_FILTER, _FLAG_NEW_LISTENER = 1, 8
 _LAST_KNOWN_CALL = 462
 
 TIOCGPTPEER = 0x5441
-_LASTING_IOCTLS = (
-    0x40086602,  # FS_IOC_SETFLAGS
-    0x401C5820,  # FS_IOC_FSSETXATTR
-    0x800C6613,  # FS_IOC_SET_ENCRYPTION_POLICY
-    0x40806685,  # FS_IOC_ENABLE_VERITY
-    0x40087602,  # FS_IOC_SETVERSION
-    0x40086604,  # EXT4_IOC_SETVERSION
-    0x40047211,  # FAT_IOCTL_SET_ATTRIBUTES
+# All the requests of file systems, by their type. Landlock governs none, and many work on a folder that is
+# only open for reading: to make a subvolume or a Lustre folder in it, to set flags that no wipe undoes, or to
+# take away the key of its user's encrypted files.
+_FILE_SYSTEMS = (
+    0x6600,  # File flags, encryption, verity, ext4 and Lustre
+    0x5800,  # Extended flags and XFS
+    0x7600,  # An inode's generation
+    0x7200,  # FAT and exFAT
+    0x6F00,  # OCFS2
+    0x8300,  # ZFS
+    0x9400,  # btrfs
+    0x9700,  # Ceph
+    0xBC00,  # bcachefs
+    0xCF00,  # SMB
+    0xF500,  # F2FS
 )
-# All the requests of btrfs, bcachefs, F2FS and ZFS, by their type. Landlock governs none, so with these a job
-# could make a subvolume in any folder that it may read, or leave a read-only one that no wipe removes.
-_FILE_SYSTEMS = (0x9400, 0xBC00, 0xF500, 0x8300)
 _IOCTL_TYPE = 0xFF00
-# FICLONE and FICLONERANGE have btrfs's type. They write only to a file that is open for writing.
-_CLONING_IOCTLS = (0x40049409, 0x4020940D)
+# Of those types. The first two write only to a file that is open for writing, and the others only ask. A
+# request's direction bits do not tell that: FS_IOC_SET_ENCRYPTION_POLICY's say that it reads.
+_HARMLESS_IOCTLS = (
+    0x40049409,  # FICLONE
+    0x4020940D,  # FICLONERANGE
+    0x80086601,  # FS_IOC_GETFLAGS
+    0x80087601,  # FS_IOC_GETVERSION
+    0x801C581F,  # FS_IOC_FSGETXATTR
+    0xC020660B,  # FS_IOC_FIEMAP
+    0x800C581E,  # XFS_IOC_DIOINFO
+    0x4008669B,  # LL_IOC_LOV_GETSTRIPE
+    0xC0606610,  # PAGEMAP_SCAN
+    0xC0686611,  # PROCMAP_QUERY
+)
 _SYSTEM_V = "shmget shmat shmctl semget semop semtimedop semctl msgget msgsnd msgrcv msgctl"
 _ATTRIBUTES = (
     "setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr "
@@ -98,7 +114,7 @@ def _rules(plan: Plan, unix_sockets_scoped: bool) -> dict[str, list[bytes]]:
     rules |= _each("clone unshare", _switch(0, {0: _ALLOW}, _DENY, mask=syscalls.CLONE_NEWUSER))
     if not plan.exec_written:
         rules["memfd_create"] = _MISSING  # It lies on no mount that could be made noexec.
-    ioctls = dict.fromkeys(_LASTING_IOCTLS, _UNSUPPORTED) | dict.fromkeys(_CLONING_IOCTLS, _ALLOW)
+    ioctls = dict.fromkeys(_HARMLESS_IOCTLS, _ALLOW)
     other_ioctls = _switch(1, dict.fromkeys(_FILE_SYSTEMS, _UNSUPPORTED), _ALLOW, mask=_IOCTL_TYPE)
 
     # The other families include vsock, which a network namespace does not hold in.

@@ -2,6 +2,7 @@
 
 import os
 import re
+import resource
 import shutil
 import subprocess
 import sys
@@ -79,8 +80,8 @@ async def test_the_32_bit_system_calls_are_refused(sandbox):
     assert ending.code in (0, 139)  # A kernel built without them faults instead.
 
 
-async def test_a_job_may_clone_a_file_and_make_no_other_request_of_its_file_system(sandbox):
-    """On a pipe, a request that the filter lets through gets some other error."""
+async def test_a_job_may_clone_or_ask_about_a_file_and_make_no_other_request_of_its_file_system(sandbox):
+    """With no descriptor, a request that the filter lets through gets EBADF."""
     refused = {
         "BTRFS_IOC_SUBVOL_CREATE": 0x5000940E,
         "BTRFS_IOC_SNAP_CREATE_V2": 0x50009417,
@@ -90,18 +91,43 @@ async def test_a_job_may_clone_a_file_and_make_no_other_request_of_its_file_syst
         "ZFS_IOC_SETDOSFLAGS": 0x40088302,
         "FAT_IOCTL_SET_ATTRIBUTES": 0x40047211,
         "FS_IOC_SETFLAGS": 0x40086602,
+        "FS_IOC_FSSETXATTR": 0x401C5820,
+        "FS_IOC_SETVERSION": 0x40087602,
+        "FS_IOC_ENABLE_VERITY": 0x40806685,
+        "FS_IOC_SET_ENCRYPTION_POLICY": 0x800C6613,
+        "FS_IOC_ADD_ENCRYPTION_KEY": 0xC0506617,
+        "FS_IOC_REMOVE_ENCRYPTION_KEY": 0xC0406618,
+        "EXT4_IOC_MIGRATE": 0x6609,
+        "LL_IOC_LMV_SETSTRIPE": 0xC00866F0,
+        "CEPH_IOC_SET_LAYOUT_POLICY": 0x40289705,
+        "CIFS_IOC_SET_INTEGRITY": 0xCF04,
+        "OCFS2_IOC_REFLINK": 0x40186F04,
     }
-    allowed = {"FICLONE": 0x40049409, "FICLONERANGE": 0x4020940D, "TCGETS": 0x5401}
+    allowed = {
+        "FICLONE": 0x40049409,
+        "FICLONERANGE": 0x4020940D,
+        "FS_IOC_GETFLAGS": 0x80086601,
+        "FS_IOC_FSGETXATTR": 0x801C581F,
+        "FS_IOC_FIEMAP": 0xC020660B,
+        "PROCMAP_QUERY": 0xC0686611,
+        "TCGETS": 0x5401,
+    }
     code = """
         import ctypes, errno
         libc = ctypes.CDLL(None, use_errno=True)
         for name, request in (word.split("=") for word in sys.argv[1:]):
-            libc.ioctl(1, ctypes.c_ulong(int(request)), ctypes.create_string_buffer(b"\\xff" * 4096))
+            libc.ioctl(-1, ctypes.c_ulong(int(request)), None)
             if ctypes.get_errno() == errno.ENOTSUP:
                 print(name)
     """
     result = await python(sandbox, code, *(f"{name}={n}" for name, n in (refused | allowed).items()))
     assert result.output.split() == list(refused)
+
+
+@pytest.mark.skipif(resource.getrlimit(resource.RLIMIT_CORE)[1] == 0, reason="needs a hard core limit over 0")
+async def test_the_limit_on_cores_is_the_only_one_that_also_stops_a_piped_dump(sandbox):
+    result = await python(sandbox, "import resource; print(*resource.getrlimit(resource.RLIMIT_CORE))")
+    assert result.output == "1 1"
 
 
 async def test_a_pair_of_sockets_is_of_no_family_but_unix(sandbox):
