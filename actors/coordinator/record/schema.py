@@ -546,10 +546,11 @@ def _with_values(statement: str, rows: int, columns: int) -> str:
 
 
 @contextmanager
-def atomically(db: Db) -> Iterator[None]:
-    """A transaction, or within one, a part that can fail alone."""
+def atomically(db: Db, *, lock: bool = False) -> Iterator[None]:
+    """A transaction, or within one, a part that can fail alone. With `lock` it first waits for the right to
+    write. SQLite would not wait for that after a read, and even a reader may hold it for a moment."""
     outermost = not db.in_transaction
-    db.execute("BEGIN" if outermost else "SAVEPOINT part")
+    db.execute(("BEGIN IMMEDIATE" if lock else "BEGIN") if outermost else "SAVEPOINT part")
     try:
         yield
         db.execute("COMMIT" if outermost else "RELEASE part")

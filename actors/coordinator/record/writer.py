@@ -87,22 +87,24 @@ class Record:
 
     def _commit(self, db: Db, writes: list[_Write[Any]]) -> list[tuple[Any, Exception | None]]:
         results: list[tuple[Any, Exception | None]] = []
+        several = len(writes) > 1
         try:
             # A write by itself needs no savepoint, for which SQLite would copy each page that it changes.
-            with atomically(db) if len(writes) > 1 else nullcontext():
+            with atomically(db, lock=True) if several else nullcontext():
                 for write in writes:
                     try:
-                        with atomically(db):
+                        with atomically(db, lock=True):
                             value = write.change(db)
                         results.append((value, None))
-                    except (sqlite3.OperationalError, OSError):
-                        raise
                     except Exception as error:
+                        # Where SQLite has rolled everything back, each later write would commit by itself.
+                        if _is_of_the_file(error) or (several and not db.in_transaction):
+                            raise
                         results.append((None, error))
-        except (sqlite3.OperationalError, OSError) as error:
-            cause = (
-                f"the coordinator cannot write to {self.path}: {error}. Check that disk, and its free space."
-            )
+        except (sqlite3.Error, OSError, MemoryError) as error:
+            step = ", and restore a backup" if _is_damage(error) else ", and its free space"
+            said = str(error) or "out of memory"
+            cause = f"the coordinator cannot write to {self.path}: {said}. Check that disk{step}."
             return [(None, StorageError(cause)) for _ in writes]
         self._commits += 1
         with suppress(sqlite3.OperationalError, OSError):  # The commit stands, and the next one will tell.
@@ -121,3 +123,12 @@ class Record:
                 db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
             finally:
                 db.execute(f"PRAGMA busy_timeout = {usual}")
+
+
+def _is_damage(error: Exception) -> bool:
+    """Python has no narrower class for SQLITE_CORRUPT and SQLITE_NOTADB."""
+    return type(error) is sqlite3.DatabaseError
+
+
+def _is_of_the_file(error: Exception) -> bool:
+    return isinstance(error, sqlite3.OperationalError | OSError) or _is_damage(error)
