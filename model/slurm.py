@@ -34,10 +34,15 @@ _SWITCHES = "hHOQsvVW"
 """The short options that take no value, so that another may follow in the same word."""
 
 _HOPELESS = re.compile(
-    r"Partition(Time|Node)Limit|BadConstraints|Invalid(Account|QOS)|DependencyNeverSatisfied|\w+PerJob(Limit)?"
+    r"Partition(TimeLimit|NodeLimit|Config)|BadConstraints|DependencyNeverSatisfied|MaxMemPerLimit"
+    r"|Invalid(Account|QOS)|(Account|QOS)NotAllowed|QOSMin\w+|\w+Per(Job|Node)(Limit)?"
 )
 
-_KEPT = "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT"
+_KEPT = (
+    *("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS"),
+    *("SLURM_JWT", "SLURM_SACK_SOCKET", "SLURM_SACK_KEY", "SLURM_SACK_JWKS"),
+)
+"""By these Slurm's commands find their cluster, and prove who runs them."""
 _DROPPED = (
     *("MOORAGE_", "SLURM_", "SQUEUE_", "SCANCEL_", "SBATCH_ARRAY_INX", "SBATCH_CLUSTERS", "SBATCH_ERROR"),
     *("SBATCH_INPUT", "SBATCH_SIGNAL", "SBATCH_WAIT"),

@@ -83,9 +83,17 @@ def test_the_script_hands_on_text_as_it_is_and_what_prepare_exported(tmp_path):
 
 
 def test_slurms_commands_get_no_token_and_no_variable_that_changes_their_meaning():
-    kept = {"PATH": "/bin", "SLURM_CONF": "/c", "SBATCH_ACCOUNT": "lab"}
+    kept = {"PATH": "/bin", "SLURM_CONF": "/c", "SLURM_SACK_SOCKET": "/s", "SBATCH_ACCOUNT": "lab"}
     dropped = "MOORAGE_TOKEN", "SQUEUE_PARTITION", "SCANCEL_INTERACTIVE", "SBATCH_WAIT", "SLURM_MEM_PER_NODE"
     assert slurm.environment(kept | dict.fromkeys(dropped, "1")) == kept
+
+
+def test_a_limit_on_one_job_is_hopeless_and_one_that_others_share_is_not():
+    hopeless = """PartitionTimeLimit PartitionConfig MaxMemPerLimit QOSMaxWallDurationPerJobLimit
+        AssocMaxGRESPerJob QOSMaxCpuPerNode AssocMaxMemPerNode QOSMinGRES QOSMinCpuNotSatisfied
+        QOSNotAllowed AccountNotAllowed InvalidQOS"""
+    passing = "Priority Resources PartitionDown QOSMaxJobsPerUserLimit MaxNodePerAccount AssocGrpCpuLimit"
+    assert list(filter(slurm.is_hopeless, f"{hopeless} {passing}".split())) == hopeless.split()
 
 
 def test_slurms_answers_are_read_among_a_sites_own_lines():
