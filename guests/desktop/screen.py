@@ -189,6 +189,7 @@ async def _shake_hands(stream: trio.abc.Stream, reader: Reader) -> Frame:
 async def open_screen(stream: trio.abc.Stream) -> AsyncIterator[Screen]:
     """The block is cancelled, and DesktopError raised, if the server goes or breaks the protocol."""
     reader = Reader(partial(stream.receive_some, _RECEIVE_BYTES))
+    closed = False
     try:
         with _answering():
             screen = Screen(stream, reader, await _shake_hands(stream, reader))
@@ -203,4 +204,6 @@ async def open_screen(stream: trio.abc.Stream) -> AsyncIterator[Screen]:
                     screen._stir()
                 nursery.cancel_scope.cancel()
     except* trio.BrokenResourceError:  # The reader and the writer may both find that out at once.
-        raise DesktopError("the VNC connection was closed") from None
+        closed = True
+    if closed:  # Raised within `except*`, it would come out in a group before Python 3.11.4.
+        raise DesktopError("the VNC connection was closed")
