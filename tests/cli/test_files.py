@@ -145,6 +145,7 @@ def test_an_output_never_lands_outside_through_a_local_link_or_in_git(moorage, t
     (tmp_path / "elsewhere").mkdir()
     (moorage.cwd / "out").symlink_to(tmp_path / "elsewhere")
     script = "import os\nfor d in 'out', '.git/hooks': os.makedirs(d); open(d + '/f', 'w')"
+    script += "\nos.symlink('.', 'here')"  # Another link could go on through it and `out`.
     said = moorage("run", "-o", ".", PYTHON, "-c", script, code=125).stderr
     assert "outside the current folder" in said and "files in .git are left out" in said
     assert os.listdir(tmp_path / "elsewhere") == [] and os.listdir(moorage.cwd) == ["out"]

@@ -208,3 +208,33 @@ def test_no_pull_goes_to_the_home_folder_or_into_git(project):
 def test_a_made_up_first_version_is_checked_before_a_later_pull_restores_it(bring, project):
     bring({"poem": (Link("/etc/passwd"), POEM)})
     assert list(bring({}).left_out) == ["poem"] and not (project / "poem").is_symlink()
+
+
+@pytest.mark.parametrize(
+    "rounds",
+    [
+        [{"here": ".", "there": "here/sub/out"}],
+        [{"there": "here/out"}, {"there": "here/out", "here": "sub"}],
+        [{"here": "mine", "there": "here/next/out"}],
+        [{"here": "gits", "there": "here/hooks"}],
+        [{"here": "deep/er"}, {"here/there": "../sub/out"}],
+    ],
+)
+def test_no_link_leads_out_by_way_of_another_and_one_of_the_users(bring, project, tmp_path, rounds):
+    write(project, dict.fromkeys(["sub/a", "mine/a", "gits/a", "deep/er/a", ".git/hooks/a"], "a"))
+    own = {"sub/out": tmp_path, "mine/next": "../sub", "gits/hooks": "../.git/hooks"}
+    for path, target in own.items():
+        (project / path).symlink_to(target)
+    for links in rounds:
+        done = bring({path: (None, Link(target)) for path, target in links.items()})
+    assert done.left_out and not done.conflicts
+    for path in "there", "here/there":
+        assert os.path.realpath(project / path) not in (str(tmp_path), f"{project}/.git/hooks")
+
+
+def test_a_link_to_a_folder_that_has_no_way_out_is_written(bring, project):
+    write(project, {"sub/a": "a", "sub/.git/HEAD": "a"})
+    (project / "sub/loop").symlink_to(".")
+    links = {"here": (None, Link("sub")), "there": (None, Link("here/a")), "top": (None, Link("."))}
+    assert bring(links).left_out.keys() == {"top"}  # Moorage's home is in that.
+    assert (project / "there").read_text() == "a"

@@ -10,13 +10,13 @@ from functools import cache
 
 from moorage.model.changes import PATH_BYTES, Version
 from moorage.model.errors import MoorageError
-from moorage.model.files import is_within, link_stays_inside, parents
+from moorage.model.files import is_within, parents
 from moorage.model.merging import Local, Side, unsafe
 from moorage.model.names import Spelling
 from moorage.runtime import paths, system
 from moorage.runtime.files import new_folder
 from moorage.runtime.packs import describe
-from moorage.web.client import repositories
+from moorage.web.client import links, repositories
 from moorage.web.client.inputs import mode_of
 
 
@@ -76,27 +76,15 @@ class Destination:
         bare = repositories.Repositories(self._folder)
         bare.expect(filter(theirs.get, safe))
         is_in_repository = cache(bare.hold)
+        is_harmless = links.Links(self._folder, self._private).is_harmless
         for path in safe:
             if is_within(f"{self._folder}/{path}", self._private):
                 found[path] = "it is in Moorage's own home"
             elif is_in_repository(path.rpartition("/")[0]):
                 found[path] = repositories.WHY
-            elif (
-                (new := theirs[path])
-                and new.mode == "link"
-                and not self._is_harmless(path, self._target(new))
-            ):
-                found[path] = "it is a link that leads out of the folder, or into .git"
+            elif (new := theirs[path]) and new.mode == "link" and not is_harmless(path, self._target(new)):
+                found[path] = links.WHY
         return found
-
-    def _is_harmless(self, path: str, target: str) -> bool:
-        if not target or "\0" in target or not link_stays_inside(path, target):
-            return False
-        reached = paths.realpath(os.path.join(self._folder, os.path.dirname(path), target))
-        if not is_within(reached, self._folder) or is_within(reached, self._private):
-            return False
-        names = [*target.split("/"), *reached[len(self._folder) :].split("/")]
-        return not any(unsafe(name) for name in names if name.strip("."))
 
     def aliases(self, changes: Side, theirs: Side) -> dict[str, str]:
         """Deletions that would take with them a file that is to stay, as where case is ignored."""
@@ -121,8 +109,8 @@ class Destination:
                     found[path] = f"{parent} is a file or a link, and not a folder"
             if (status := self._status(path)) and stat.S_ISDIR(status.st_mode):
                 for folder, folders, files in os.walk(f"{self._folder}/{path}"):
-                    links = [name for name in folders if os.path.islink(f"{folder}/{name}")]
-                    inside = (paths.relpath(f"{folder}/{name}", self._folder) for name in files + links)
+                    linked = [name for name in folders if os.path.islink(f"{folder}/{name}")]
+                    inside = (paths.relpath(f"{folder}/{name}", self._folder) for name in files + linked)
                     if any(changes.get(each, True) for each in inside):
                         found[path] = "it is a folder here, with files in it"
         return found

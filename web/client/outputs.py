@@ -2,6 +2,7 @@
 
 import math
 import os
+import posixpath
 import stat
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,11 +13,11 @@ from typing import Any
 from unicodedata import normalize
 
 from moorage.model.errors import MoorageError
-from moorage.model.files import Entry, check_entries, decode_manifest, is_within, link_stays_inside
+from moorage.model.files import Entry, check_entries, decode_manifest, is_within
 from moorage.model.names import Spelling, is_gits
 from moorage.runtime import paths, system
 from moorage.runtime.packs import Piece, describe
-from moorage.web.client import repositories
+from moorage.web.client import links, repositories
 from moorage.web.client.api import Api
 from moorage.web.client.blobs import download
 
@@ -46,6 +47,7 @@ class Delivery:
         self._api = api
         self._folder = paths.realpath(folder)
         self._repositories = repositories.Repositories(self._folder)
+        self._links = links.Links(self._folder, api.home.path.as_posix())
         self._claims: dict[str, tuple[str, Entry]] = {}
         self._pending: list[Entry] = []
         self._left_git = False
@@ -119,11 +121,9 @@ class Delivery:
             return "it would land in .git, through a link"
         if any(map(self._repositories.hold, {entry.path.rpartition("/")[0], within})):
             return f"{repositories.WHY}; have the job make a bundle or an archive"
-        if entry.kind == "link" and not (
-            link_stays_inside(entry.path, entry.source)
-            and self._holds(paths.realpath(f"{parent}/{entry.source}"))
-        ):
-            return "it is a link that leads out of the current folder"
+        place = posixpath.join(within, posixpath.basename(entry.path))
+        if entry.kind == "link" and not self._links.is_harmless(place, entry.source):
+            return links.WHY
         if entry.kind == "folder" or not os.path.lexists(path):
             return ""
         if os.path.isdir(path) and not os.path.islink(path):
