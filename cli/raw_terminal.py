@@ -8,9 +8,15 @@ from moorage.model.channel_limits import LARGEST_SIZE
 
 DETACH_KEYS = "Ctrl-\\ d"
 
-_PREFIX = b"\x1c"
-_SPELT_OUT = re.compile(rb"\x1b\[(?:92;5u|27;5;92~)")
-"""The same key, from a terminal that a program has asked for kitty's or xterm's fuller reports."""
+# A program may ask the terminal for kitty's or xterm's fuller reports of keys. Kitty's add 64 to the
+# modifiers under Caps Lock and 128 under Num Lock. They may tell of releases, and of Ctrl by itself.
+_KEY = re.compile(
+    rb"(?P<prefix>\x1c|\x1b\[(?:92(?::[\d:]{1,16})?;(?:5|69|133|197)(?::1)?u|27;5;92~))"
+    rb"|(?P<d>d|\x1b\[100(?:;(?:1|129)?(?::1)?(?:;100)?)?u)"
+    rb"|(?P<aside>\x1b\[(?:[\d:]{1,24};\d{1,3}:3|574(?:4[1-9]|5[0-4])(?:;[\d:]{1,5})?)u)"
+    rb"|.",
+    re.DOTALL,
+)
 _MODE = re.compile(rb"\x1b\[\?([\d;]{1,40})([hl])|\x1b\[>[\d;]{1,8}([um])")
 _MODE_BYTES = 48
 _USUALLY_ON = {7, 25}
@@ -33,19 +39,22 @@ class Keys:
 
     def __init__(self) -> None:
         self.detached = False
-        self._held = False
+        self._held = b""
 
     def sift(self, typed: bytes) -> bytes:
         passed = bytearray()
-        for key in _SPELT_OUT.sub(_PREFIX, typed):
-            if self._held and key == ord("d"):
+        for key in _KEY.finditer(typed):
+            if key["aside"]:
+                passed += key[0]
+            elif self._held and key["d"]:
                 self.detached = True
                 break
-            if self._held:
-                passed += _PREFIX
-            if key != _PREFIX[0]:
-                passed.append(key)
-            self._held = key == _PREFIX[0] and not self._held
+            elif key["prefix"]:
+                passed += self._held
+                self._held = b"" if self._held else key[0]
+            else:
+                passed += self._held + key[0]
+                self._held = b""
         return bytes(passed)
 
 

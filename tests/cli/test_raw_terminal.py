@@ -10,6 +10,12 @@ from moorage.cli.raw_terminal import Keys, Modes
         ([b"\x1c\x1cd"], b"\x1cd", False),
         ([b"\x1c", b"\x0e"], b"\x1c\x0e", False),
         ([b"\x1b[92;5u", b"d"], b"", True),
+        ([b"\x1b[27;5;92~d"], b"", True),
+        ([b"\x1b[92;133u", b"d"], b"", True),  # With Num Lock.
+        ([b"\x1b[92;5:1u", b"\x1b[92;5:3u", b"d"], b"\x1b[92;5:3u", True),  # With releases.
+        ([b"\x1b[92;5u\x1b[57442;1:3u", b"\x1b[100;129u"], b"\x1b[57442;1:3u", True),  # With every key.
+        ([b"\x1b[92;5u", b"\x1b[57442;5u", b"\x1b[92;5u", b"d"], b"\x1b[57442;5u\x1b[92;5ud", False),
+        ([b"\x1b[92;7ud\x1c\x1b[100;5u"], b"\x1b[92;7ud\x1c\x1b[100;5u", False),
     ],
 )
 def test_only_the_detach_keys_are_kept_back(typed, passed, detached):
