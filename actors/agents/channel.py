@@ -13,6 +13,8 @@ from moorage.model.transcript import TurnReason
 from moorage.model.units import format_size
 
 LINE_BYTES = 16 << 20
+DEPTH = 100
+"""Of a message's lists and objects. Python can read some depths that it cannot then write or show."""
 STRAY_LINES = 100
 """In a row. Fewer are passed over, for some agents print a banner or a warning where they should not."""
 UNSENT_MESSAGES = 1024
@@ -84,7 +86,7 @@ class Channel:
             if self.failure:
                 raise self.failure
             await self._news.wait()
-        if "error" in reply:
+        if reply.get("error") is not None:
             raise DeniedError(acp.table(reply["error"]))
         return acp.table(reply.get("result"))
 
@@ -143,13 +145,13 @@ class Channel:
             if event.stream == "stderr":
                 self._stderr = (self._stderr + event.data)[-STDERR_BYTES:]
                 continue
-            *ends, rest = event.data.split(b"\n")
-            for end in ends:
-                line, held = bytes(held + end), bytearray()
-                await self._take(line)
-            held += rest
-            if len(held) > LINE_BYTES:
-                raise self._rubbish(f"printed a line of over {format_size(LINE_BYTES)}")
+            for after_break, piece in enumerate(event.data.split(b"\n")):
+                if after_break:
+                    line, held = bytes(held), bytearray()
+                    await self._take(line)
+                held += piece
+                if len(held) > LINE_BYTES:
+                    raise self._rubbish(f"printed a line of over {format_size(LINE_BYTES)}")
             if self.failure:
                 return
         await self._take(bytes(held))
@@ -172,7 +174,7 @@ class Channel:
         asked: Any = message.get("id")
         if method := acp.text(message.get("method")):
             result = await self._handler(method, acp.table(message.get("params")))
-            if isinstance(asked, int | str):
+            if "id" in message:
                 unknown = {"error": {"code": acp.METHOD_NOT_FOUND, "message": "Method not found"}}
                 self._send({"id": asked, **(unknown if result is None else {"result": result})})
         elif type(asked) is int and asked in self._replies:
@@ -183,11 +185,17 @@ class Channel:
 
 def _parse(line: bytes) -> acp.Fields | None:
     try:
-        message = acp.table(json.loads(line.decode(errors="replace")))
+        message = acp.table(json.loads(line.decode("utf-8-sig", errors="replace")))
     except (ValueError, RecursionError):
         return None
-    return (
-        message
-        if message.get("jsonrpc") == "2.0" and message.keys() & {"method", "result", "error"}
-        else None
-    )
+    is_rpc = message.get("jsonrpc") == "2.0" and message.keys() & {"method", "result", "error"}
+    return message if is_rpc and _is_shallow(message) else None
+
+
+def _is_shallow(message: acp.Fields) -> bool:
+    level: list[Any] = [message]
+    for _ in range(DEPTH):
+        inner = (each for outer in level for each in (outer.values() if type(outer) is dict else outer))
+        if not (level := [each for each in inner if each and type(each) in (dict, list)]):
+            return True
+    return False

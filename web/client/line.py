@@ -31,6 +31,14 @@ SIGNALS_KEPT = 16
 
 Message = tuple[str, dict[str, Any]]
 
+_FIELDS: dict[str, dict[str, type]] = {
+    "Attached": {"terminal": str, "turn": int, "offset": int, "received": int},
+    "Ack": {"offset": int},
+    "Exited": {"code": int},
+    "Refused": {"reason": str},
+}
+"""The coordinator hands a node's messages on unread."""
+
 
 class Ended(NamedTuple):
     code: int
@@ -222,9 +230,17 @@ class Line:
             self._arrived += len(frame) - 1
             self._output.put((frame, self._arrived))
             return
-        if not (messages := json.loads(frame)):
+        try:
+            self._heed(json.loads(frame), told)
+        except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
+            raise MoorageError(f"the session's node broke the protocol: it sent {frame[:80]!r}") from None
+
+    def _heed(self, messages: list[Message], told: "_Told") -> None:
+        if not messages:
             told.shown = None
         for name, fields in messages:
+            if not all(type(fields[each]) is kind for each, kind in _FIELDS.get(name, {}).items()):
+                raise TypeError
             if name == "Attached":
                 self._take_up(fields)
                 told.sent = fields["received"]
@@ -237,7 +253,7 @@ class Line:
                     self._news.notify_all()
                 told.taken = fields["offset"]
             elif name == "Exited":
-                self._output.put(Ended(fields["code"], fields.get("detail", "")))
+                self._output.put(Ended(fields["code"], str(fields.get("detail", ""))))
             elif name == "Refused":
                 raise (MoorageError if fields.get("final") else _NotNowError)(fields["reason"])
 

@@ -51,7 +51,8 @@ class Server:
             if job.state.they_are_waiting_for_100_continue:
                 await job.send(h11.InformationalResponse(status_code=100, headers=[]))
             while isinstance(event := await job.receive(), h11.Data):
-                if len(body := body + event.data) > REQUEST_BYTES:
+                body += event.data
+                if len(body) > REQUEST_BYTES:
                     return await decline(job, request, 413, "the request is too large.")
         try:
             message = json.loads(body)
