@@ -1,5 +1,7 @@
 """The commands by which people decide on tasks, bring work home, and stop a stream."""
 
+from contextlib import suppress
+
 import click
 
 from moorage.cli.flags import connect, json_flag
@@ -101,6 +103,9 @@ def pull(target: str | None, branch: str | None, to: str | None, as_json: bool) 
     check_branch(branch)
     history = api.get(path_of(*(("tasks", task["id"]) if task else ("streams", stream["name"])), "/history"))
     streams.pull(api, folder := paths.realpath(folder), branch, history)
+    if history["commit"] == stream["commit"] != stream["pulled"]:
+        with suppress(MoorageError):  # Anyone may pull, and only its own user's pull counts.
+            api.post(path_of("streams", stream["name"], "/pulled"), {"commit": history["commit"]})
     if as_json:
         return screen.json([{"to": folder, "branch": branch, "commit": history["commit"]}])
     screen.say(f"{branch} is at {history['commit'][:12]} in {folder}")

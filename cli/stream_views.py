@@ -209,7 +209,9 @@ def await_tasks(api: Api, name: str, numbers: Collection[int] | None, *, as_json
     states = {task["state"] for task in tasks.values()}
     if "needs_approval" in states:
         screen.note("see a task with `moorage stream diff TASK`; then `approve` or `reject` it")
-    elif "landed" in states and not stream["remote"]:
+    elif "landed" in states and not (
+        stream["remote"] or stream["commit"] in (stream["fetched"], stream["pulled"])
+    ):
         screen.note("`moorage stream pull` brings the work home")
     return 0 if states <= {"landed", "needs_approval", "in_line"} and not stream["hold"] else 1
 

@@ -231,6 +231,8 @@ class Stream:
     tip: Commit | None = None
     fetched: str = ""
     """The last commit that came from outside."""
+    pulled: str = ""
+    """The last that its user made a branch of. They may not have merged it."""
     offer: Offer | None = None
     stale: bool = True
     """The branch is to be fetched before a task starts or lands."""

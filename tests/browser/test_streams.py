@@ -76,6 +76,7 @@ def test_its_user_is_led_from_the_overview_to_a_task_and_told_how_to_get_what_la
     skipper.locator("#event-3 a.mono").click()
     expect(skipper.get_by_role("link", name="Open the stream")).to_have_attribute("href", "/streams/leadline")
     expect(skipper.get_by_role("button", name="Retry")).to_have_count(0)
+    expect(skipper.get_by_role("link", name="gate tests")).to_have_attribute("href", f"/tasks/{number}")
 
     skipper.goto("/")
     concern = skipper.locator("#concerns li").filter(has_text="leadline")
@@ -87,6 +88,8 @@ def test_its_user_is_led_from_the_overview_to_a_task_and_told_how_to_get_what_la
     skipper.get_by_role("link", name="Sound it").click()
     skipper.get_by_role("button", name="Approve").click()
     expect(skipper.get_by_text("moorage stream pull leadline")).to_be_visible()
+    works("pull", works.name)
+    expect(skipper.get_by_text("moorage stream pull")).to_have_count(0)
 
     works.apply(more="time_budget = '0.001s'")
     press(skipper, "Resume")

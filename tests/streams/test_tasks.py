@@ -28,7 +28,9 @@ def test_a_task_lands_as_the_one_commit_that_its_gates_and_its_approver_saw(work
     assert "landed" in works("approve", number, "--commit", head[:12]).stdout
     assert works.story(number) == ["build", "commit", "tests", "review", "approval", "landed"]
     assert works.task(number)["history"][2]["runs"][0]["output"] == head
+    assert works.shown()["pulled"] == ""
     assert works.pulled("log", "--format=%H %an %s", "main..@") == f"{head} Ada Add a verse"
+    assert works.shown()["pulled"] == head and "stream pull" not in works("wait", number).stderr
     assert works.pulled("diff", "--name-only", "main", "@").split() == ["poem.txt", "verse.txt"]
 
     entry = works.cli.lines("ledger", "--commit", head[:10])[-1]
@@ -39,6 +41,10 @@ def test_a_task_lands_as_the_one_commit_that_its_gates_and_its_approver_saw(work
     assert review["runs"][0]["session"] != role["session"] and approval["approver"] == "owner"
     assert "approved by owner" in works("show", head[:7]).stdout
     assert works.api(f"/sessions/{role['session']}")["state"] == "stopped"
+    assert works.api(f"/batches/{tests['runs'][0]['job'].partition('.')[0]}")["origin"]["task"] == number
+    assert ["/bin/sh", "stream.sh", "weld"] in [
+        each.get("command") for each in works.api("/ledger?after=-60")["entries"]
+    ]
 
 
 @slow

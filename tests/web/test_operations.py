@@ -128,6 +128,7 @@ def use_streams(api, cli):
     works.rest()
     api("approve_task", task, body={"commit": api("show_task", task)["commit"]})
     api("list_streams")
+    api("note_pulled", works.name, body={"commit": ""})
     for name in "show_stream", "stream_history", "pause_stream", "resume_stream", "remove_stream":
         api(name, works.name)
 

@@ -104,7 +104,7 @@ def _known(db: Db, who: Caller, name: str, plan: Plan, body: Application) -> Str
                 f"only {name} itself may have what landed on it; `moorage stream pull` that and merge it, "
                 "and `moorage stream rm` it, before its branch or remote changes"
             )
-        return evolve(known, tip=None, fetched="", offer=None)
+        return evolve(known, tip=None, fetched="", pulled="", offer=None)
     return known
 
 
@@ -261,3 +261,22 @@ def history_of(commit: Commit | None) -> History:
 async def stream_history(name: str) -> History:
     """Its branch, for `stream pull`."""
     return history_of((await current().coordinator.record.read(lambda db: streams.get(db, name))).tip)
+
+
+@frozen
+class Pulled:
+    commit: str
+
+
+@operation("POST", "/streams/<name>/pulled", "operator")
+async def note_pulled(name: str, body: Pulled) -> Nothing:
+    """Its user has this commit of its branch now, and need not be told to pull it."""
+    who = caller()
+
+    def deed(shift: Shift) -> None:
+        deeds.demand_own(who, shift.stream)
+        if shift.stream.tip and shift.stream.tip.id == body.commit:
+            shift.amend(pulled=body.commit)
+
+    await in_shift(name, deed)
+    return {}

@@ -7,7 +7,7 @@ from attrs import evolve
 
 from moorage.actors.coordinator.furnishing import AUTHOR, EMAIL
 from moorage.actors.coordinator.record import refs
-from moorage.actors.coordinator.workspace import deputies, library
+from moorage.actors.coordinator.workspace import deputies
 from moorage.model import github
 from moorage.model.changes import PATCH_BYTES, ForgedError, parse_listing
 from moorage.model.errors import MoorageError
@@ -50,6 +50,7 @@ def _kept_tip(below: Commit | None) -> str:
 
 
 def _order(
+    blobs: BlobStore,
     plan: Plan,
     function: str,
     env: Mapping[str, str],
@@ -57,16 +58,16 @@ def _order(
     files: Iterable[Entry] = (),
     login: GitLogin | None = None,
 ) -> Order:
-    script = library("stream") + function
+    call = "stream.sh", function
     if login:
         env = {"URL": plan.remote, "USERNAME": login.username, **env}
-        spec = deputies.spec_of(deputies.Errand("", script, env, "git", plan.remote), plan.on, plan.remote)
+        spec = deputies.spec_of(deputies.Errand("", call, env, "git", plan.remote), plan.on, plan.remote)
     else:
         needs = Needs(cpus=0, on=plan.on, tools=("git",), sh=True)
-        spec = Spec(("/bin/sh", "-c", library("server") + script), dict(env), needs=needs)
+        spec = Spec(("/bin/sh", *call), dict(env), needs=needs)
     known = pack_files("known/pack/", (pack for commit in commits if commit for pack in commit.packs))
     outputs = ("nothing",) if function == "land" else ("out", "new")
-    job = Job(files=tuple(overlay([*known, *files])))
+    job = Job(files=tuple(overlay([deputies.script_file(blobs, call[0]), *known, *files])))
     return Order(evolve(spec, outputs=outputs, timeout_seconds=JOB_SECONDS), job)
 
 
@@ -79,9 +80,11 @@ def sync(blobs: BlobStore, stream: Stream, login: GitLogin | None) -> Order:
     plan, tip = stream.plan, stream.tip
     if offer := stream.offer:
         tars = [_file(blobs, f"offer/{at}", digest) for at, digest in enumerate(offer.tars)]
-        return _order(plan, "take_offer", {"OFFERED": offer.commit, "KEPT": _kept_tip(tip)}, [tip], tars)
+        env = {"OFFERED": offer.commit, "KEPT": _kept_tip(tip)}
+        return _order(blobs, plan, "take_offer", env, [tip], tars)
     env = {"BRANCH": plan.branch, "TIP": tip.id if tip else "", "KEPT": _kept_tip(tip)}
-    return _order(plan, "take_remote", env | {"MUST_EXIST": "yes" * plan.pull_request}, [tip], login=login)
+    env["MUST_EXIST"] = "yes" * plan.pull_request
+    return _order(blobs, plan, "take_remote", env, [tip], login=login)
 
 
 def weld(blobs: BlobStore, stream: Stream, task: Task, onto: Commit) -> Order:
@@ -99,7 +102,7 @@ def weld(blobs: BlobStore, stream: Stream, task: Task, onto: Commit) -> Order:
         "PATCH_BYTES": str(PATCH_BYTES + 1),
     }
     packed = [_file(blobs, "work.pack", task.work.pack)] if task.work and task.work.pack else []
-    return _order(stream.plan, "weld", env, [task.base, task.commit, onto], packed)
+    return _order(blobs, stream.plan, "weld", env, [task.base, task.commit, onto], packed)
 
 
 def pushed_branch(stream: Stream, task: Task) -> str:
@@ -109,10 +112,10 @@ def pushed_branch(stream: Stream, task: Task) -> str:
     return own if stream.plan.pull_request else stream.plan.branch
 
 
-def push(stream: Stream, task: Task, login: GitLogin) -> Order:
+def push(blobs: BlobStore, stream: Stream, task: Task, login: GitLogin) -> Order:
     assert task.base and task.commit
     env = {"BRANCH": pushed_branch(stream, task), "COMMIT": task.commit.id, "BASE": task.base.id}
-    return _order(stream.plan, "land", env, [task.commit], login=login)
+    return _order(blobs, stream.plan, "land", env, [task.commit], login=login)
 
 
 def request(blobs: BlobStore, stream: Stream, task: Task, login: GitLogin) -> Order:
@@ -121,11 +124,10 @@ def request(blobs: BlobStore, stream: Stream, task: Task, login: GitLogin) -> Or
     asked = github.PullRequest(title, rest + gates, plan.branch)
     # It may run again after the pull request was merged, so a closed one counts too.
     env, body = github.request_for(login, plan.remote, pushed_branch(stream, task), asked, found_if="all")
-    spec = deputies.spec_of(
-        deputies.Errand("", "request_pull <body", env, "curl", env["URL"]), plan.on, plan.remote
-    )
-    file = _file(blobs, "body", blobs.add(body).digest)
-    return Order(evolve(spec, timeout_seconds=JOB_SECONDS), Job(files=(file,)))
+    call = "server.sh", "request_pull", "body"
+    spec = deputies.spec_of(deputies.Errand("", call, env, "curl", env["URL"]), plan.on, plan.remote)
+    files = _file(blobs, "body", blobs.add(body).digest), deputies.script_file(blobs, call[0])
+    return Order(evolve(spec, timeout_seconds=JOB_SECONDS), Job(files=files))
 
 
 def made_by(

@@ -128,13 +128,13 @@ class Shift:
                 mark, trials = self.plan.gates[step].mark, self.plan.gates[step].trials
                 orders = [(each.label, Order(self._on(task.commit, each.spec), Job())) for each in trials]
             case "push":
-                orders = [("", git_jobs.push(stream, task, self.login()))]
+                orders = [("", git_jobs.push(self._blobs, stream, task, self.login()))]
             case "request":
                 orders = [("", git_jobs.request(self._blobs, stream, task, self.login()))]
         doing = {"weld": "commit", "command": f"gate {step}", "request": "pull request"}.get(
             move.kind, move.kind
         )
-        batches = self._submit(f"stream {stream.name}, task {task.number}: {doing}", orders)
+        batches = self._submit(f"stream {stream.name}, task {task.number}: {doing}", orders, task)
         if move.kind == "push":  # Whatever becomes of the coordinator, the ledger can answer for the commit.
             self.note("task.landing", stream.user, task, **account_of(self.db, stream, task))
         errand = Errand(secrets.token_hex(16), move.kind, step, mark, batches, onto=move.onto)
@@ -154,14 +154,17 @@ class Shift:
         tree = self._blobs.add(encode_manifest(wanted)).digest if wanted else ""
         return evolve(spec, setup=evolve(spec.setup, tree=tree))
 
-    def _submit(self, title: str, orders: Sequence[tuple[str, Order]]) -> dict[str, str]:
+    def _submit(
+        self, title: str, orders: Sequence[tuple[str, Order]], task: Task | None = None
+    ) -> dict[str, str]:
         """All or none, for the scheduler cannot take a batch back."""
         user, batches = self.stream.user, {}
+        about = {"stream": self.stream.name} | ({"task": task.number} if task else {})
         for _, (spec, _) in orders:
             self.desk.demand(user, spec)
         for label, (spec, job) in orders:
             key = secrets.token_hex(16)
-            origin = {"title": title + f" in {label}" * (len(orders) > 1), "stream": self.stream.name}
+            origin = {"title": title + f" in {label}" * (len(orders) > 1), **about}
             self.desk.enter(user, Submission(key, spec, 1, 1, [None], [job], origin))
             batches[key[:ID_DIGITS]] = label
         return batches

@@ -45,6 +45,8 @@ class StreamSummary(TypedDict):
     """Its branch's, as last known."""
     fetched: str
     """The last one that came from the remote, or from its user's repository."""
+    pulled: str
+    """The last one that its user brought home with `stream pull`."""
     paused: bool
     hold: str
     """Why it starts no work."""
@@ -107,6 +109,7 @@ def stream_summary(db: Db, stream: Stream) -> StreamSummary:
         "pull_request": plan.pull_request,
         "commit": head_of(stream),
         "fetched": stream.offer.commit if stream.offer else stream.fetched,
+        "pulled": stream.pulled,
         "paused": stream.paused,
         "hold": rules.hold_of(stream),
         "counts": streams.counts(db, stream.name),

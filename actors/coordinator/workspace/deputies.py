@@ -17,8 +17,10 @@ from moorage.actors.coordinator.tree import Coordinator
 from moorage.actors.coordinator.workspace import library
 from moorage.model.bindings import parse_secrets
 from moorage.model.errors import MoorageError
+from moorage.model.files import Entry
 from moorage.model.jobs import LOGIN_VARIABLE, Job, Log, Needs, Outcome, Spec
 from moorage.runtime import codec
+from moorage.runtime.blobs import BlobStore
 
 JOB_SECONDS = 240
 CANCEL_SECONDS = 5
@@ -29,8 +31,8 @@ REFUSED = 13
 
 class Errand(NamedTuple):
     title: str
-    script: str
-    """It may use the functions of server.sh."""
+    call: tuple[str, ...]
+    """A script beside this file, and then its function and arguments, if it has any."""
     env: Mapping[str, str]
     tool: str
     url: str
@@ -74,6 +76,13 @@ async def await_end(coordinator: Coordinator, batch: str) -> Ended:
             await news.wait()
 
 
+def script_file(blobs: BlobStore, name: str) -> Entry:
+    """Blocks. As an input, and not in the command, which the ledger and the console show."""
+    parts = dict.fromkeys(("server", name.removesuffix(".sh")))
+    stored = blobs.add(("".join(map(library, parts)) + '"$@"\n').encode())
+    return Entry(name, "file", stored.digest, stored.size, 0o644)
+
+
 def spec_of(errand: Errand, on: tuple[str, ...], login_url: str) -> Spec:
     site = urlsplit(errand.url)
     host = site.netloc if site.port or site.scheme == "https" else f"{site.netloc}:80"
@@ -81,7 +90,7 @@ def spec_of(errand: Errand, on: tuple[str, ...], login_url: str) -> Spec:
     # It reserves no CPU, for the session itself may have reserved all that the node has.
     needs = Needs(cpus=0, controls=("net_allowlist",), on=on, tools=(errand.tool,), sh=True)
     return Spec(
-        ("/bin/sh", "-c", library("server") + errand.script),
+        ("/bin/sh", *errand.call),
         dict(errand.env),
         outputs=("nothing",),
         needs=needs,
@@ -107,7 +116,10 @@ class Deputy:
     ) -> Answer:
         """`note` is given the batch's id, in the commit that submits it."""
         coordinator, key = self._coordinator, secrets.token_hex(16)
-        piece = Submission(key, self._spec(errand), 1, 1, [None], [Job()], {"title": errand.title})
+        script = await trio.to_thread.run_sync(script_file, coordinator.blobs, errand.call[0])
+        piece = Submission(
+            key, self._spec(errand), 1, 1, [None], [Job(files=(script,))], {"title": errand.title}
+        )
         batch, size, ended = key[:ID_DIGITS], 0, None
 
         def submit(desk: Desk[Any]) -> str:

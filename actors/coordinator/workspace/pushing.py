@@ -11,7 +11,6 @@ from moorage.actors.coordinator.furnishing import login_command
 from moorage.actors.coordinator.record import ledger, logins, sessions
 from moorage.actors.coordinator.record.schema import Db
 from moorage.actors.coordinator.tree import Coordinator
-from moorage.actors.coordinator.workspace import library
 from moorage.actors.coordinator.workspace.deputies import REFUSED, Answer, Deputy, Errand
 from moorage.actors.coordinator.workspace.inspection import Inspector
 from moorage.model import github
@@ -131,7 +130,7 @@ class _Pusher:
                 "FORCE": "+" if order.force else "",
                 "ALLOW_DEFAULT": "yes" if order.allow_default_branch else "no",
             }
-            errand = Errand(f"session push {self.row['id']}", library("push"), env, "git", self.url)
+            errand = Errand(f"session push {self.row['id']}", ("push.sh",), env, "git", self.url)
             facts = {"commit": head.commit, "force": order.force}
             return head.commit, await self._run(errand, pack, "session.pushing", **facts)
 
@@ -142,7 +141,8 @@ class _Pusher:
             raise MoorageError("the repository has no default branch; give --base")
         request = evolve(request, title=request.title or self.row["title"] or branch, base=base)
         env, body = github.request_for(self.login, self.url, branch, request, found_if="open")
-        errand = Errand(f"session push {self.row['id']} --pr", "request_pull", env, "curl", env["URL"])
+        call = "server.sh", "request_pull", "-"
+        errand = Errand(f"session push {self.row['id']} --pr", call, env, "curl", env["URL"])
         answer = await self._run(errand, _once(body), "session.requesting_pull")
         if answer.code:
             raise MoorageError(answer.stderr.strip()[-500:])

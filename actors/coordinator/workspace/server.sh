@@ -32,9 +32,9 @@ ask_github() {
         -H 'Accept: application/vnd.github+json' "$@" >status
 }
 
-# The request is on stdin. One that QUERY finds will do. model/github.py reads what it prints.
+# The argument is the request's file, or - for stdin. One that QUERY finds will do. model/github.py reads what it prints.
 request_pull() {
     ask_github --url "$URL?$QUERY"
-    grep -q html_url answer || ask_github -H 'Content-Type: application/json' --data-binary @- --url "$URL"
+    grep -q html_url answer || ask_github -H 'Content-Type: application/json' --data-binary "@$1" --url "$URL"
     cat status answer
 }

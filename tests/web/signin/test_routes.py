@@ -189,6 +189,7 @@ RIGHTS = {
         /api/v1/sessions/<target>/terminals GET
         /api/v1/streams POST
         /api/v1/streams/<name>/pause POST
+        /api/v1/streams/<name>/pulled POST
         /api/v1/streams/<name>/remove POST
         /api/v1/streams/<name>/resume POST
         /api/v1/streams/<name>/tasks POST
