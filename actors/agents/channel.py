@@ -15,6 +15,8 @@ from moorage.model.units import format_size
 LINE_BYTES = 16 << 20
 DEPTH = 100
 """Of a message's lists and objects. Python can read some depths that it cannot then write or show."""
+BRACKETS = 500_000
+"""In one line. A whole line of small lists would hold the node up for seconds, and take 500 MiB."""
 STRAY_LINES = 100
 """In a row. Fewer are passed over, for some agents print a banner or a warning where they should not."""
 UNSENT_MESSAGES = 1024
@@ -184,6 +186,8 @@ class Channel:
 
 
 def _parse(line: bytes) -> acp.Fields | None:
+    if line.count(b"[") + line.count(b"{") > BRACKETS:
+        return None
     try:
         message = acp.table(json.loads(line.decode("utf-8-sig", errors="replace")))
     except (ValueError, RecursionError):

@@ -118,6 +118,11 @@ def test_no_depth_of_nesting_breaks_the_node(opening):
     assert heard == framing.DEPTH - 4
 
 
+def test_a_line_that_would_take_seconds_to_parse_is_passed_over():
+    crowded = line(method="a", params=0).replace(" 0", f" [{'[],' * framing.BRACKETS}0]")
+    assert converse([crowded.encode(), line(method="b").encode()]).heard == [("b", [])]
+
+
 @cheaply
 @given(st.integers(-2, 2), CUTS)
 def test_a_line_is_too_long_by_its_length_alone(excess, cuts):
