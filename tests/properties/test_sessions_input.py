@@ -200,6 +200,11 @@ def test_any_call_of_a_desktops_tool_is_done_or_refused_and_leaves_nothing_held(
     screen.tell.assert_not_called()
 
 
+def test_every_tool_of_the_desktop_can_be_described():
+    described = {each["name"]: each["inputSchema"]["properties"] for each in tools.described()}
+    assert described.keys() == tools.TOOLS.keys() and "pageup" in described["key"]["keys"]["description"]
+
+
 TEXTS = st.sampled_from(["", "\0", "\ud800", "a" * 70_000]) | st.text(max_size=3)
 VALUES = {
     str: TEXTS,

@@ -26,6 +26,10 @@ Content = dict[str, str]
 X = Annotated[int, Meta(description="Pixels from the left edge of the screenshot")]
 Y = Annotated[int, Meta(description="Pixels from the top edge of the screenshot")]
 Button = Literal["left", "right", "middle"]
+# Not in the class: since Python 3.14, `keys` in an annotation there would be the field, and not the module.
+Chord = Annotated[
+    str, Meta(max_length=100, description=f"Such as enter or ctrl+shift+t. A character, or: {keys.NAMES}")
+]
 
 
 class _Tool(Struct, forbid_unknown_fields=True):
@@ -89,10 +93,7 @@ class Type(_Tool):
 class Key(_Tool):
     """Press a key, or several together."""
 
-    keys: Annotated[
-        str,
-        Meta(max_length=100, description=f"Such as enter or ctrl+shift+t. A character, or: {keys.NAMES}"),
-    ]
+    keys: Chord
 
 
 TOOLS: dict[str, type[_Tool]] = {
