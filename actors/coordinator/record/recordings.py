@@ -38,9 +38,22 @@ def has_room(db: Db, row: Row) -> bool:
     return bool(ended < SESSION_RECORDINGS and cost < SESSION_BYTES)
 
 
+def _end(db: Db, session: int) -> None:
+    """One with no whole frame goes: it is not listed, so nobody could remove it."""
+    statement = "UPDATE recordings SET open = 0 WHERE session = ? AND open RETURNING number, frames"
+    for number, frames in db.execute(statement, (session,)).fetchall():
+        if not frames:
+            _delete(db, session, number)
+
+
+def _delete(db: Db, session: int, number: int) -> None:
+    db.execute("DELETE FROM recording_pieces WHERE session = ? AND recording = ?", (session, number))
+    db.execute("DELETE FROM recordings WHERE session = ? AND number = ?", (session, number))
+
+
 def begin(db: Db, time: float, row: Row, filming: Filming) -> None:
     session = row["number"]
-    db.execute("UPDATE recordings SET open = 0 WHERE session = ? AND open", (session,))
+    _end(db, session)
     if not has_room(db, row):
         return
     statement = "UPDATE sessions SET recordings = recordings + 1 WHERE number = ? RETURNING recordings"
@@ -57,7 +70,7 @@ def extend(db: Db, row: Row, filmed: Filmed) -> None:
     """A piece that is not kept ends its recording, since no later one would fit."""
     session, data = row["number"], filmed.data
     if len(data) > PIECE_BYTES or not has_room(db, row):
-        db.execute("UPDATE recordings SET open = 0 WHERE session = ? AND open", (session,))
+        _end(db, session)
     statement = """UPDATE recordings SET pieces = pieces + 1, cost = cost + ? WHERE session = ? AND open
         RETURNING number, pieces, cost"""
     for number, pieces, cost in db.execute(statement, (len(data) + _PIECE_COST, session)).fetchall():
@@ -110,7 +123,5 @@ def read(recording: Row, after: int, db: Db) -> bytes:
 
 
 def remove(db: Db, time: float, by: str, row: Row, number: int) -> None:
-    place = row["number"], get(db, row, number)["number"]
-    db.execute("DELETE FROM recording_pieces WHERE session = ? AND recording = ?", place)
-    db.execute("DELETE FROM recordings WHERE session = ? AND number = ?", place)
+    _delete(db, row["number"], get(db, row, number)["number"])
     ledger.note(db, time, "recording.removed", by, session=row["id"], recording=number)

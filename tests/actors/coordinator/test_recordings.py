@@ -47,3 +47,8 @@ def test_the_rest_of_a_removed_recording_joins_no_other_and_its_number_does_not_
     assert kept(Filmed(b"late", 2), START, Filmed(b"c", 1)) == {1: (1, b"a"), 3: (1, b"c")}
     with pytest.raises(NotFoundError):
         kept.remove(1 << 70)
+
+
+def test_recordings_with_no_whole_frame_use_up_no_room(kept, monkeypatch):
+    monkeypatch.setattr(recordings, "SESSION_RECORDINGS", 2)
+    assert kept(*[START, Filmed(b"cut")] * 3, START, Filmed(b"a", 1)) == {4: (1, b"a")}
