@@ -34,7 +34,8 @@ def test_the_overview_shows_work_come_and_go_with_where_it_runs_and_charts_it(ha
     expect(owner.locator("#chart-throughput path.succeeded")).to_have_attribute("d", re.compile("^M"))
     owner.get_by_role("link", name="1 hour").click()
     owner.get_by_role("img", name="CPUs").press("ArrowLeft")
-    expect(owner.locator("#chart-use output")).to_contain_text("CPUs, 0 queued")
+    # A mean of samples, one of which may have fallen while jobs waited.
+    expect(owner.locator("#chart-use output")).to_contain_text(re.compile(r"of [\d.]+ CPUs, \d+ queued"))
 
 
 def test_an_update_leaves_focus_selection_scroll_details_and_typed_text_alone(harbour, tab):
