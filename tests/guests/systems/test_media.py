@@ -94,7 +94,7 @@ def test_an_evaluation_in_an_esd_file_takes_no_key(tmp_path):
 def test_a_download_that_broke_off_is_refused(retail):
     whole = retail[MEDIUM_FILE].read_bytes()
     with pytest.raises(FieldError, match="not downloaded to its end"):
-        windows.select(readers(retail, medium=whole[: whole.index(b"MSWIM") + 8192]), {})
+        windows.select(readers(retail, medium=whole[: whole.index(b"MSWIM") + 1024]), {})
 
 
 def test_damage_to_any_part_that_is_read_gives_a_plain_error_and_a_bounded_read(retail):
