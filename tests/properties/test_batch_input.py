@@ -131,8 +131,10 @@ def test_a_quantity_as_it_is_shown_can_be_typed(number):
     assert units.parse_duration(units.format_duration(seconds)) == pytest.approx(seconds, rel=0.05)
 
 
-@pytest.mark.filterwarnings("ignore:Possible nested set")
+@pytest.mark.filterwarnings("ignore:Possible (nested )?set:FutureWarning")
 @cheap
+@example("[a-[:alpha:]")
+@example("[*--]")
 @given(made_of(*"a*?[]!-\\/z# \n\x0c", "**", "[:alpha:]", most=10))
 def test_any_gitignore_is_read(tmp_path_factory, text):
     folder = tmp_path_factory.getbasetemp() / "ignoring"

@@ -38,7 +38,7 @@ def _read(file: str, base: str) -> Rules:
     for line in lines:
         try:
             patterns += GitIgnoreSpec.from_lines([_NAMED_SET.sub(lambda it: _RANGES[it[1]], line)]).patterns
-        except ValueError:  # Git passes over a malformed pattern, too.
+        except (ValueError, re.error):  # Git passes over a malformed pattern, too.
             continue
     return ((base.rstrip("/") + "/", GitIgnoreSpec(patterns)),)
 
