@@ -56,6 +56,7 @@ class Ignores:
 
     def __init__(self, top: str) -> None:
         self._top = top
+        self._repository = Git(top)
         above = [top]
         while not os.path.lexists(f"{above[-1]}/.git") and above[-1] != os.path.dirname(above[-1]):
             above.append(os.path.dirname(above[-1]))
@@ -87,6 +88,6 @@ class Ignores:
 
     def _git(self, *words: str) -> list[str]:
         try:
-            return [name for name in Git(self._top)(*words).split("\0") if name]
+            return [name for name in self._repository(*words).split("\0") if name]
         except MoorageError:  # No git, no such setting, or a repository that git will not read.
             return []
