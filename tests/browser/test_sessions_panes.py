@@ -93,6 +93,37 @@ def test_a_terminal_survives_a_cut_and_a_reload_and_never_wakes_a_stopped_sessio
     is_in(page, "stopped")
 
 
+def test_a_new_terminal_has_its_button_before_the_seat_lists_it(marina, skipper):
+    def lose_acks(near):
+        far = near.connect_to_server()
+        near.on_message(lambda frame: '"Ack"' in frame or far.send(frame))
+
+    session = marina.session(agent="none").reach("idle")
+    skipper.route_web_socket("**/channel", lose_acks)
+    skipper.goto(f"{session.page}/terminal")
+    screen(skipper)
+    expect(skipper.locator("#terminals [aria-pressed=true]")).to_have_text(["1 · shell"])
+    assert session.api("/terminals")["terminals"] == []
+
+
+def test_a_list_that_comes_late_does_not_bring_back_a_closed_terminal(marina, skipper):
+    session, held = marina.session(agent="none").reach("idle"), []
+    skipper.goto(f"{session.page}/terminal")
+    expect(screen(skipper)).to_contain_text(re.compile(r"\S"))
+    skipper.route("**/terminals", lambda route: held.append(route))
+    with skipper.expect_request("**/terminals"):
+        press(skipper, "New terminal")
+    expect(screen(skipper)).to_contain_text(re.compile(r"\S"))
+    both = session.api("/terminals")
+    assert len(both["terminals"]) == 2
+    press(skipper, "Close")
+    assert skipper.locator("#terminals button").all_inner_texts() == ["1 · shell"]
+    with skipper.expect_request_finished():
+        held.pop().fulfill(json=both)
+    skipper.evaluate("session.api('')")  # By the end of this, the page has read the answer.
+    assert skipper.locator("#terminals button").all_inner_texts() == ["1 · shell"]
+
+
 def test_files_are_listed_and_shown_and_none_of_them_runs(marina, skipper):
     session = marina.session(agent="none")
     files = {

@@ -36,6 +36,7 @@ addEventListener("DOMContentLoaded", async () => {
 
   const encoder = new TextEncoder();
   let terminal, fit, channel, current;
+  let offered = [];
 
   // Each terminal gets a screen of its own, so that no output or mode of the one before can reach it.
   function newScreen() {
@@ -70,8 +71,8 @@ addEventListener("DOMContentLoaded", async () => {
     status.replaceChildren(make("span", `state ${tone}`, words), button ?? "");
   }
 
-  async function list() {
-    const { terminals } = await api("/terminals");
+  function offer(terminals) {
+    offered = terminals;
     choices.replaceChildren(
       ...terminals.map(({ id, command }, at) => {
         const button = make("button", "", `${at + 1} · ${command.join(" ").slice(0, 24) || "shell"}`);
@@ -80,9 +81,13 @@ addEventListener("DOMContentLoaded", async () => {
         return button;
       }),
     );
-    return terminals;
   }
-  const relist = () => list().catch(() => {}); // The channel tells of whatever is wrong.
+
+  // The seat lists a new terminal only after its first Ack, which this request can overtake.
+  async function relist(own) {
+    const { terminals } = await api("/terminals");
+    if (own === current) offer(terminals.some(({ id }) => id === own) ? terminals : [...terminals, { id: own, command: [] }]);
+  }
 
   function show(id) {
     channel?.leave("Detach");
@@ -95,7 +100,7 @@ addEventListener("DOMContentLoaded", async () => {
         session.kept("terminal", (current = attached));
         if (missed) terminal.write(`\r\n\x1b[0;2m⋯ ${missed.toLocaleString("en")} bytes are left out here ⋯\x1b[0m\r\n`);
         tell("attached", "online", "Connected");
-        relist();
+        relist(attached).catch(() => {}); // The channel tells of whatever is wrong.
       },
       lost: () => tell("lost", "warn", "Reconnecting; it runs on meanwhile"),
       exited: (code, detail) => tell("ended", code ? "failed" : "succeeded", detail || `It exited with code ${code}`),
@@ -110,8 +115,9 @@ addEventListener("DOMContentLoaded", async () => {
 
   part("new-terminal").addEventListener("click", () => show());
   part("close-terminal").addEventListener("click", () => {
-    channel.leave("Close");
-    choices.querySelector("[aria-pressed=true]")?.remove();
+    channel?.leave("Close");
+    offer(offered.filter(({ id }) => id !== current));
+    current = undefined;
     tell("ended", "cancelled", "Closed");
     part("new-terminal").focus();
   });
@@ -134,7 +140,9 @@ addEventListener("DOMContentLoaded", async () => {
 
   // This tab's own, or one that nobody is at, or else a new one.
   try {
-    const terminals = await list();
+    const { terminals } = await api("/terminals");
+    if (channel) return; // "New terminal" was pressed meanwhile.
+    offer(terminals);
     const found = terminals.find(({ id }) => id === session.kept("terminal")) ?? terminals.findLast(({ attached }) => !attached);
     if (found || ["idle", "working"].includes((await api("")).state)) show(found?.id);
     else location.reload();
