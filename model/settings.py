@@ -229,8 +229,6 @@ def _flatten(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def parse_settings(data: bytes, where: str) -> Settings:
-    import difflib
-
     from moorage.model import toml_files
 
     try:
@@ -244,9 +242,7 @@ def parse_settings(data: bytes, where: str) -> Settings:
     values = {}
     for name, value in _flatten(table).items():
         if name not in _READERS:
-            close = difflib.get_close_matches(name, _READERS, 1)
-            hint = f"did you mean {close[0]}?" if close else f"the settings are {', '.join(_READERS)}"
-            raise MoorageError(f"{where}: there is no setting {name}; {hint}")
+            raise MoorageError(f"{where}: there is no setting {name}; {toml_files.nearest(name, _READERS)}")
         try:
             values[name.replace(".", "_")] = _READERS[name](value)
         except UsageError as error:

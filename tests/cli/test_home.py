@@ -124,7 +124,7 @@ def test_a_port_in_use_is_named_and_takes_nothing_over(alone):
     [
         ("[node\n", "line 1"),
         ("[node]\nmemory = 'lots'\n", "node.memory: 'lots' is not a size"),
-        ("[node]\ncpu = 2\n", "did you mean node.cpus?"),
+        ("[node]\ncpu = 2\n", "did you mean `node.cpus`?"),
     ],
 )
 def test_a_malformed_config_is_named(alone, config, cause):
