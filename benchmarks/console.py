@@ -19,7 +19,7 @@ from benchmarks.homes import Home, wait_until
 from benchmarks.run import Run, tell
 from benchmarks.scale import JOB_SECONDS
 from moorage.actors.coordinator.archive import RECORD
-from moorage.actors.coordinator.record.schema import connect
+from moorage.actors.coordinator.record.database import connect
 from moorage.model.messages import Stance
 from moorage.web.client.home import Home as Layout
 

@@ -6,8 +6,8 @@ from itertools import count
 
 from benchmarks.crowd import MEASUREMENT
 from moorage.actors.coordinator.record import attempts, submissions
+from moorage.actors.coordinator.record.database import Db, atomically
 from moorage.actors.coordinator.record.ids import ID_DIGITS
-from moorage.actors.coordinator.record.schema import Db, atomically
 from moorage.model.fleet import Ended
 from moorage.model.jobs import Job, Log, Outcome, Spec
 from moorage.model.lifecycle import Tally

@@ -51,7 +51,7 @@ def restore(file: Path, force: bool, as_json: bool) -> None:
       moorage restore fleet.backup && moorage coordinator
     """
     from moorage.actors.coordinator import archive
-    from moorage.actors.coordinator.record.schema import connect as open_record
+    from moorage.actors.coordinator.record.database import connect as open_record
     from moorage.model.access import OWNER
 
     check_coordinator_can_run()

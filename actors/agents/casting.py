@@ -7,7 +7,7 @@ from attrs import evolve
 
 from moorage.actors.agents.installs import setup_for
 from moorage.actors.coordinator.record import agents, logins
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.vault import Vault
 from moorage.model.agents import ByKey, Casting, Declaration, Manner
 from moorage.model.credentials import Binding, Route

@@ -17,7 +17,7 @@ import trio
 
 from moorage.actors.agents.borrower import REPLIES, REQUESTS
 from moorage.actors.coordinator.record import logins, members, sessions
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.vault import Vault
 from moorage.actors.coordinator.record.writer import Record, StorageError
 from moorage.model.agents import GiveBack, Lent, TakenBack

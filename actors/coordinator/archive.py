@@ -19,8 +19,8 @@ from typing import IO
 from attrs import asdict, field, frozen
 
 from moorage.actors.coordinator.record import attempts, ledger, users
+from moorage.actors.coordinator.record.database import Db, atomically, connect
 from moorage.actors.coordinator.record.ids import Target
-from moorage.actors.coordinator.record.schema import Db, atomically, connect
 from moorage.model.errors import MoorageError
 from moorage.model.jobs import Outcome, Spec
 from moorage.runtime import codec

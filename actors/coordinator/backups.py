@@ -13,7 +13,7 @@ import trio
 
 from moorage.actors.coordinator import archive
 from moorage.actors.coordinator.record import ledger
-from moorage.actors.coordinator.record.schema import Db, is_outdated
+from moorage.actors.coordinator.record.database import Db, is_outdated
 from moorage.actors.coordinator.record.writer import Record
 from moorage.model.errors import MoorageError
 from moorage.model.settings import Settings

@@ -10,7 +10,7 @@ from typing import Any
 import trio
 
 from moorage.actors.coordinator.record import ledger, retention
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.writer import Record
 from moorage.actors.coordinator.stdin import Spools
 from moorage.model.errors import MoorageError

@@ -14,8 +14,8 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 from attrs import define, evolve, field, frozen
 
 from moorage.actors.coordinator.record import attempts, builds, dependencies, ledger, members, submissions
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.ids import Target, batch_row, resolve
-from moorage.actors.coordinator.record.schema import Db
 from moorage.actors.coordinator.record.vault import Vault
 from moorage.model.checks import check_offer
 from moorage.model.errors import MoorageError

@@ -12,7 +12,7 @@ from functools import partial
 import trio
 
 from moorage.actors.coordinator.record import ledger, members
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.signins import hash_secret
 from moorage.actors.coordinator.record.writer import Record, StorageError
 from moorage.model.errors import MoorageError

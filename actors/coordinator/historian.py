@@ -18,7 +18,7 @@ import trio
 
 from moorage.actors.coordinator.census import capacity
 from moorage.actors.coordinator.record import views
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.writer import Record, StorageError
 from moorage.actors.coordinator.scheduler import Scheduler
 from moorage.runtime.actor import Actor

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import trio
 
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.writer import Record
 
 R = TypeVar("R")

@@ -18,7 +18,7 @@ from moorage.actors.coordinator.agenda import Agenda, Call, Event, Heard, NodeDo
 from moorage.actors.coordinator.bulletin import Bulletin
 from moorage.actors.coordinator.desk import Clock, Desk, Terms, Turn
 from moorage.actors.coordinator.line import Line
-from moorage.actors.coordinator.record.schema import Db, atomically
+from moorage.actors.coordinator.record.database import Db, atomically
 from moorage.actors.coordinator.record.writer import Record, StorageError
 from moorage.model.errors import MoorageError
 from moorage.model.fleet import Fleet

@@ -10,7 +10,7 @@ from moorage.actors.agents.casting import NoLoginError, cast
 from moorage.actors.coordinator import furnishing
 from moorage.actors.coordinator.bulletin import Bulletin
 from moorage.actors.coordinator.record import mcp, prompts, recordings, sessions, transcripts
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.vault import Vault
 from moorage.actors.coordinator.record.writer import Record
 from moorage.actors.heartbeat import STEADY

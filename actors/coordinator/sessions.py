@@ -13,7 +13,7 @@ from moorage.actors.coordinator import stays
 from moorage.actors.coordinator.bulletin import Bulletin
 from moorage.actors.coordinator.desk import Desk
 from moorage.actors.coordinator.record import members, sessions
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.sessions import Row
 from moorage.actors.coordinator.record.vault import Vault
 from moorage.actors.coordinator.record.writer import Record

@@ -18,7 +18,7 @@ from moorage.actors.coordinator import furnishing
 from moorage.actors.coordinator.chores import Chores
 from moorage.actors.coordinator.errands import Ran, run_in
 from moorage.actors.coordinator.record import logins, mcp, sessions, snapshots
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.snapshots import Taken
 from moorage.actors.coordinator.record.vault import Vault
 from moorage.actors.coordinator.record.writer import Record

@@ -6,8 +6,8 @@ from functools import partial
 import trio
 
 from moorage.actors.coordinator.record import members, refs
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.ids import batch_row
-from moorage.actors.coordinator.record.schema import Db
 from moorage.actors.coordinator.record.writer import Record
 from moorage.actors.coordinator.stdin import Spools
 from moorage.actors.transfer import END, REPLIES, REQUESTS, receive_blobs, send_blobs, unless_stalled

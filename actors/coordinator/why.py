@@ -8,8 +8,8 @@ from typing import TypedDict
 
 from moorage.actors.coordinator.record import dependencies, listings, views
 from moorage.actors.coordinator.record.causes import Cause, cause_of
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.ids import Target, resolve
-from moorage.actors.coordinator.record.schema import Db
 from moorage.model.diagnosis import cause, guess
 from moorage.model.fleet import Fleet
 from moorage.model.jobs import Final, Log, Outcome, Spec, job_id

@@ -12,7 +12,7 @@ from contextlib import closing
 import pytest
 
 from moorage.actors.coordinator.record import logins
-from moorage.actors.coordinator.record.schema import connect
+from moorage.actors.coordinator.record.database import connect
 from moorage.actors.coordinator.record.vault import Vault
 from tests.agents.doubles import declaration
 from tests.agents.mirror import NODE_ARCHIVE, SUMS, Mirror

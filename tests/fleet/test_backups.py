@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from moorage.actors.coordinator import archive
-from moorage.actors.coordinator.record import schema
+from moorage.actors.coordinator.record import database
 from moorage.actors.coordinator.tree import Coordinator, Exposure
 from moorage.model.errors import MoorageError
 from moorage.model.settings import Settings
@@ -60,13 +60,13 @@ def test_a_backup_is_made_before_a_migration_and_a_newer_record_is_refused(alone
     alone("run", "true"), alone("down")
     record = alone.home / "coordinator/record.sqlite"
     with monkeypatch.context() as patch, socket.create_server(("127.0.0.1", 0)) as listener:
-        patch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, "ALTER TABLE jobs ADD COLUMN later;"])
+        patch.setattr(database, "MIGRATIONS", [*database.MIGRATIONS, "ALTER TABLE jobs ADD COLUMN later;"])
         Coordinator(record.parent, listener, Settings(), Exposure())
-        with closing(schema.connect(record, write=True)) as db:
+        with closing(database.connect(record, write=True)) as db:
             assert [tuple(row) for row in db.execute("SELECT state, later FROM jobs")] == [
                 ("succeeded", None)
             ]
     with pytest.raises(MoorageError, match="newer Moorage"):
-        schema.connect(record, write=True)
+        database.connect(record, write=True)
     alone("restore", "--force", *alone.home.glob("before-upgrade-*.backup"))
     assert alone.json("jobs")["state"] == "succeeded"

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from moorage import Client
-from moorage.actors.coordinator.record import schema, sessions, snapshots
+from moorage.actors.coordinator.record import database, sessions, snapshots
 from moorage.model.errors import NotFoundError
 from moorage.model.guests import GuestNeeds, Image
 from moorage.model.jobs import Spec
@@ -149,7 +149,7 @@ def test_a_session_keeps_its_image_from_change_until_it_is_removed(yard, node):
 
 def test_a_fork_into_another_seat_does_not_keep_the_old_images_files():
     spec = Spec(("session",), seat="container:a", image=Image("container", "a", files={"root.tar": "1" * 64}))
-    with closing(schema.connect(":memory:", write=True)) as db:
+    with closing(database.connect(":memory:", write=True)) as db:
         parent = sessions.create(db, 0, "owner", "a" * 32, Charter("none", spec=spec), (), {})
         taken = snapshots.Taken("2" * 64, 0, 0, snapshots.mark_of(db, parent))
         for key, charter, kept in ("b", sessions.charter_of(parent), True), ("c", Charter("none"), False):

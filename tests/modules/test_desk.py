@@ -10,8 +10,8 @@ from moorage.actors.coordinator import why
 from moorage.actors.coordinator.desk import Clock, Desk, Terms
 from moorage.actors.coordinator.modules import releases, runs
 from moorage.actors.coordinator.record import ledger, modules
+from moorage.actors.coordinator.record.database import atomically
 from moorage.actors.coordinator.record.ids import resolve
-from moorage.actors.coordinator.record.schema import atomically
 from moorage.actors.coordinator.record.submissions import Submission
 from moorage.actors.coordinator.record.vault import Vault
 from moorage.model.access import HOME_TOKEN, Caller

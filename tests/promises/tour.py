@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from prometheus_client.parser import text_string_to_metric_families
 
 from moorage.actors.coordinator import webhook
-from moorage.actors.coordinator.record import notices, schema
+from moorage.actors.coordinator.record import database, notices
 from tests.agents.doubles import declaration
 from tests.commands import eventually
 from tests.fleets import Fleet
@@ -263,7 +263,7 @@ class Tour:
 
 def _rare_notices(home):
     """What takes minutes to come about is written into the record, whose own triggers do the rest."""
-    with closing(schema.connect(home / "coordinator/record.sqlite", write=True)) as db:
+    with closing(database.connect(home / "coordinator/record.sqlite", write=True)) as db:
         notices.start_taking(db)
         db.executescript("""
             DELETE FROM notices;

@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 from moorage.actors.coordinator import archive, census, peer, why
 from moorage.actors.coordinator.line import Line
 from moorage.actors.coordinator.record import listings
+from moorage.actors.coordinator.record.database import connect
 from moorage.actors.coordinator.record.ids import resolve
-from moorage.actors.coordinator.record.schema import connect
 from moorage.actors.node import membership
 from moorage.actors.node.tether import Tether
 from moorage.model import messages

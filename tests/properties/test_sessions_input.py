@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from moorage.actors.agents import channel as framing
 from moorage.actors.agents.channel import Channel, DeniedError, GoneError
 from moorage.actors.coordinator.record import prompts, recordings, sessions, transcripts
-from moorage.actors.coordinator.record.schema import connect
+from moorage.actors.coordinator.record.database import connect
 from moorage.actors.seat.desktop import tools
 from moorage.actors.seat.desktop.desktop import Desktop, Live
 from moorage.cli.raw_terminal import Keys, Modes

@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from moorage.actors.coordinator.record import sessions, transcripts
-from moorage.actors.coordinator.record.schema import atomically, connect
+from moorage.actors.coordinator.record.database import atomically, connect
 from moorage.actors.coordinator.record.snapshots import INHERITED_BYTES
 from moorage.model.sessions import TRANSCRIPT_BYTES
 from moorage.model.transcript import Said

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from moorage.actors.coordinator import agenda, archive
 from moorage.actors.coordinator.agenda import Heard, NodeDown, NodeUp
 from moorage.actors.coordinator.desk import Clock, Desk, Terms
-from moorage.actors.coordinator.record.schema import atomically, connect
+from moorage.actors.coordinator.record.database import atomically, connect
 from moorage.actors.coordinator.record.vault import Vault
 from moorage.actors.coordinator.scheduler import HELD_UP_SECONDS, STORAGE_PAUSE_SECONDS, _take_turn
 from moorage.model.errors import UnreachableError

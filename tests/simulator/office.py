@@ -3,8 +3,8 @@
 from attrs import define, field
 
 from moorage.actors.coordinator.desk import Clock, Desk
+from moorage.actors.coordinator.record.database import atomically
 from moorage.actors.coordinator.record.ids import ID_DIGITS
-from moorage.actors.coordinator.record.schema import atomically
 from moorage.actors.coordinator.record.submissions import Submission
 from moorage.model.jobs import Job, Needs, Outcome, Spec
 from moorage.model.messages import PROTOCOL, Assign, Finished, Hello

@@ -7,7 +7,7 @@ from typing import TypedDict
 from attrs import frozen
 
 from moorage.actors.coordinator.record import ledger, signins, tokens, users, vault
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.model.access import OWNER, SCOPES, Role, Scope, demand, demand_fresh, lesser, token_expiry
 from moorage.model.errors import FieldError, ForbiddenError, UsageError
 from moorage.model.origins import Site

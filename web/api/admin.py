@@ -12,7 +12,7 @@ from attrs import frozen
 from moorage.actors.coordinator import archive, backups
 from moorage.actors.coordinator.line import Line
 from moorage.actors.coordinator.record import ledger, members, views
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.model.messages import ShowTree, Tree
 from moorage.runtime.codec import converter
 from moorage.web.api.fleet import BusyNode, node_rows

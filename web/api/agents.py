@@ -7,7 +7,7 @@ from attrs import field, frozen
 
 from moorage.actors.agents import casting
 from moorage.actors.coordinator.record import agents, logins
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.model.logins import Kind, plain_url
 from moorage.runtime.codec import converter
 from moorage.web.api.operations import Nothing, operation

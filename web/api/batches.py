@@ -18,8 +18,8 @@ from moorage.actors.coordinator.census import Census
 from moorage.actors.coordinator.desk import Desk
 from moorage.actors.coordinator.pace import AWAITED_SHARE, read_gently
 from moorage.actors.coordinator.record import images, listings, refs, submissions, timeline, views
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.ids import ID_DIGITS, Target, resolve
-from moorage.actors.coordinator.record.schema import Db
 from moorage.model.access import Caller, may_alter, may_cancel, may_lend_tools, may_see_variables
 from moorage.model.checks import check_spec
 from moorage.model.errors import ForbiddenError, MoorageError, UsageError

@@ -9,8 +9,8 @@ from attrs import evolve, frozen
 from moorage.actors.coordinator import hosting
 from moorage.actors.coordinator.desk import Desk
 from moorage.actors.coordinator.record import builds, images
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.ids import ID_DIGITS, resolve
-from moorage.actors.coordinator.record.schema import Db
 from moorage.actors.coordinator.record.submissions import Submission
 from moorage.model.access import Caller
 from moorage.model.builds import Request, disk_bytes, spec_of, title_of

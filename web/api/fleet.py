@@ -9,7 +9,7 @@ from attrs import frozen
 
 from moorage.actors.coordinator.census import NodeRow, NodeState, row_of
 from moorage.actors.coordinator.record import activity, members
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.model.errors import MoorageError, NotFoundError
 from moorage.model.messages import Mode
 from moorage.model.placement import Node

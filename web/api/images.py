@@ -9,7 +9,7 @@ from attrs import field, frozen
 
 from moorage.actors.coordinator import hosting
 from moorage.actors.coordinator.record import images
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.model.errors import NotFoundError
 from moorage.model.guests import KINDS, Facts, Image, Kind, System
 from moorage.model.images import check_image

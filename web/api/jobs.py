@@ -11,8 +11,8 @@ import trio
 
 from moorage.actors.coordinator.line import Line
 from moorage.actors.coordinator.record import activity, views
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.ids import Target, resolve
-from moorage.actors.coordinator.record.schema import Db
 from moorage.actors.coordinator.tree import Coordinator
 from moorage.model.errors import NotFoundError, UsageError
 from moorage.model.files import Entry

@@ -9,8 +9,8 @@ from typing import Annotated, Any, TypedDict
 from moorage.actors.coordinator import auditor
 from moorage.actors.coordinator.pace import AWAITED_SHARE, read_gently
 from moorage.actors.coordinator.record import ledger, ledger_search, views
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.ledger_search import Found, Search
-from moorage.actors.coordinator.record.schema import Db
 from moorage.model.errors import UsageError
 from moorage.web.api import spreadsheet
 from moorage.web.api.operations import LARGEST, Stream, Within, operation

@@ -13,7 +13,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from moorage import __version__
 from moorage.actors.coordinator import backups
 from moorage.actors.coordinator.record import ledger, notices, views
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.web.api.daemon import Daemon
 
 

@@ -9,7 +9,7 @@ from moorage.actors.coordinator import backups, historian
 from moorage.actors.coordinator.census import Capacity, NodeState
 from moorage.actors.coordinator.pools import views as pools
 from moorage.actors.coordinator.record import listings, views
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.streams import waiting
 from moorage.web.api.batches import Stalled, with_obstacle
 from moorage.web.api.fleet import BusyNode, node_rows

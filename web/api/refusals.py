@@ -4,7 +4,7 @@ from functools import cache
 from typing import TypedDict
 
 from moorage.actors.coordinator.record import sessions
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.model.network import Rules, Target
 from moorage.model.presets import PRESETS
 from moorage.model.transcript import HostRefused, kind_of

@@ -23,8 +23,8 @@ from moorage.actors.coordinator.record import (
     sessions,
     transcripts,
 )
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.ids import ID_DIGITS
-from moorage.actors.coordinator.record.schema import Db
 from moorage.actors.coordinator.record.sessions import Row, Use
 from moorage.model import limits
 from moorage.model.channels import Run

@@ -15,8 +15,8 @@ from moorage.actors.agents.casting import cast
 from moorage.actors.coordinator import stays
 from moorage.actors.coordinator.desk import Desk
 from moorage.actors.coordinator.record import images, ledger, sessions, snapshots
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.ids import ID_DIGITS
-from moorage.actors.coordinator.record.schema import Db
 from moorage.actors.coordinator.record.sessions import Row
 from moorage.actors.coordinator.record.snapshots import Snapshot, Taken
 from moorage.actors.coordinator.snapshotter import Taking

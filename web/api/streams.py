@@ -10,7 +10,7 @@ from attrs import evolve, field, frozen
 
 from moorage.actors.coordinator.desk import Desk
 from moorage.actors.coordinator.record import refs, streams
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.streams import deeds, views
 from moorage.actors.coordinator.streams.shift import Shift, topic
 from moorage.model.access import Caller, may_lend_tools

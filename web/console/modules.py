@@ -6,7 +6,7 @@ from urllib.parse import quote
 from quart import Blueprint, Response, g, request
 
 from moorage.actors.coordinator.record import modules as catalogue
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.model.addresses import join_address
 from moorage.model.errors import NotFoundError
 from moorage.web.api import modules

@@ -17,8 +17,8 @@ from quart_trio import QuartTrio
 from werkzeug.exceptions import HTTPException
 
 from moorage.actors.coordinator.record import listings, module_views, modules, signins, tokens
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.ids import ID_DIGITS, Target, resolve
-from moorage.actors.coordinator.record.schema import Db
 from moorage.model.access import Caller
 from moorage.model.errors import ForbiddenError, NotFoundError
 from moorage.model.files import decode_manifest

@@ -18,7 +18,7 @@ import trio
 from quart import current_app, g
 
 from moorage.actors.coordinator.record import credentials, ledger, signins, users
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.writer import StorageError
 from moorage.actors.coordinator.tree import Coordinator
 from moorage.model.errors import FieldError, ForbiddenError, ThrottledError, UsageError

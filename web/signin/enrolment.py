@@ -11,7 +11,7 @@ import trio
 from quart import g
 
 from moorage.actors.coordinator.record import credentials, signins
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.model.access import demand_fresh
 from moorage.model.errors import ForbiddenError, UsageError
 from moorage.model.origins import parse_ip

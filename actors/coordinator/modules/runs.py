@@ -15,9 +15,9 @@ from attrs import evolve
 from moorage.actors.coordinator.desk import Desk
 from moorage.actors.coordinator.modules import doctors
 from moorage.actors.coordinator.record import dependencies, images, modules, refs, submissions, views
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.dependencies import DependencyError
 from moorage.actors.coordinator.record.ids import ID_DIGITS, Target, batch_row, resolve
-from moorage.actors.coordinator.record.schema import Db
 from moorage.actors.coordinator.record.submissions import Submission
 from moorage.actors.coordinator.why import tail_of
 from moorage.model import limits

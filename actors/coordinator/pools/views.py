@@ -3,7 +3,7 @@
 from typing import Literal, TypedDict
 
 from moorage.actors.coordinator.record import pools
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.model.allocations import hold_up, next_try
 from moorage.model.jobs import Needs
 from moorage.model.placement import Batch

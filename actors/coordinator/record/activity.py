@@ -4,8 +4,8 @@ import json
 from typing import Any, TypedDict
 
 from moorage.actors.coordinator.record import views
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.ids import Target
-from moorage.actors.coordinator.record.schema import Db
 from moorage.model.jobs import job_id
 
 RESULT_STRETCH = 4000

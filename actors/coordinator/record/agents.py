@@ -6,7 +6,7 @@ from attrs import frozen
 
 from moorage.actors.agents.catalogue import built_in
 from moorage.actors.coordinator.record import ledger
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.model.agents import Declaration
 from moorage.model.declarations import parse_declaration
 from moorage.model.errors import NotFoundError, UsageError

@@ -8,8 +8,8 @@ from typing import Any
 from attrs import evolve
 
 from moorage.actors.coordinator.record import causes, ledger, refs
+from moorage.actors.coordinator.record.database import Db, execute_rows
 from moorage.actors.coordinator.record.ids import Target
-from moorage.actors.coordinator.record.schema import Db, execute_rows
 from moorage.model.fleet import Began, Change, Ended, Leased, LeftOut, Released
 from moorage.model.jobs import Final, Job, Outcome, job_id
 from moorage.model.lifecycle import Tally

@@ -6,7 +6,7 @@ from itertools import chain, count
 from attrs import evolve
 
 from moorage.actors.coordinator.record import images, refs, views
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.model.errors import MoorageError, UsageError
 from moorage.model.guests import FACTS_FILE, NOUNS, Facts, Image
 from moorage.model.images import FACTS_BYTES, FILES, check_image, is_arch, seat_of

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.ids import Target
-from moorage.actors.coordinator.record.schema import Db
 from moorage.model.jobs import Outcome
 from moorage.runtime import codec
 

@@ -10,7 +10,7 @@ from typing import Any
 from attrs import frozen
 
 from moorage.actors.coordinator.record import ledger
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.signins import hash_secret
 from moorage.actors.coordinator.record.vault import Vault
 from moorage.model.access import OWNER, TOTP_DRIFT_STEPS, TOTP_STEP_SECONDS

@@ -3,8 +3,8 @@
 from attrs import evolve
 
 from moorage.actors.coordinator.record import refs
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.ids import Target, batch_row, resolve
-from moorage.actors.coordinator.record.schema import Db
 from moorage.model.errors import MoorageError, UsageError
 from moorage.model.files import Entry, decode_manifest, encode_manifest, overlay
 from moorage.model.jobs import Outcome, Spec, job_id

@@ -4,7 +4,7 @@ import re
 import sqlite3
 from typing import NamedTuple
 
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.model.errors import NotFoundError
 
 ID_DIGITS = 12

@@ -6,7 +6,7 @@ from typing import TypedDict, cast
 from attrs import evolve
 
 from moorage.actors.coordinator.record import ledger, refs
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.model.access import OWNER
 from moorage.model.errors import ForbiddenError, MoorageError, NotFoundError
 from moorage.model.guests import NOUNS, Image, Kind, System

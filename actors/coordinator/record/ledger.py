@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from typing import Any, TypedDict
 
-from moorage.actors.coordinator.record.schema import Db, execute_rows
+from moorage.actors.coordinator.record.database import Db, execute_rows
 from moorage.model.access import Author
 from moorage.runtime import codec
 

@@ -5,9 +5,9 @@ from bisect import bisect_right
 from typing import Any, NamedTuple, TypedDict
 
 from moorage.actors.coordinator.record import ledger
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.ids import Target, resolve
 from moorage.actors.coordinator.record.listings import containing
-from moorage.actors.coordinator.record.schema import Db
 from moorage.model.errors import NotFoundError
 
 STRETCH = 3000

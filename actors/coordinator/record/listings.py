@@ -9,8 +9,8 @@ import sqlite3
 from typing import Any, Literal, TypedDict
 
 from moorage.actors.coordinator.record import views
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.ids import Target
-from moorage.actors.coordinator.record.schema import Db
 from moorage.actors.coordinator.record.views import JobRow, State, Summary
 from moorage.model.errors import UsageError
 

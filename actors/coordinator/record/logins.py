@@ -9,7 +9,7 @@ from typing import TypedDict
 from attrs import field, frozen
 
 from moorage.actors.coordinator.record import agents, ledger
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.vault import Vault
 from moorage.model.agents import Declaration
 from moorage.model.errors import FieldError, NotFoundError

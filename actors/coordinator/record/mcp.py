@@ -6,7 +6,7 @@ from typing import Literal, TypedDict
 from attrs import evolve
 
 from moorage.actors.coordinator.record import ledger, sessions, transcripts
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.vault import Vault
 from moorage.model.errors import FieldError, NotFoundError
 from moorage.model.mcp import SERVERS_PER_SESSION, SERVERS_PER_USER, Server, checked, shown_url

@@ -10,7 +10,7 @@ import secrets
 import sqlite3
 
 from moorage.actors.coordinator.record import ledger
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.signins import hash_secret
 from moorage.model.errors import MoorageError, NotFoundError, UsageError
 from moorage.model.messages import Hello, Mode, Offer

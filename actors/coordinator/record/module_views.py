@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Literal, TypedDict
 
 from moorage.actors.coordinator.record import modules, views
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.model.jobs import Part
 from moorage.model.modules import Grants, Type, widenings
 from moorage.model.placement import Node

@@ -9,7 +9,7 @@ import sqlite3
 from typing import Any, Literal, NamedTuple
 
 from moorage.actors.coordinator.record import ledger, refs
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.model.errors import MoorageError, NotFoundError, UsageError
 from moorage.model.files import decode_manifest
 from moorage.model.module_specs import Version

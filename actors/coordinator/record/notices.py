@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 
 KEPT = 10_000
 """Beyond so many, the oldest go."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from moorage.actors.coordinator.record import ledger, members
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.signins import hash_secret
 from moorage.model.allocations import may_join
 from moorage.model.errors import MoorageError, NotFoundError

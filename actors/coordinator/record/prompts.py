@@ -4,7 +4,7 @@ import json
 import sqlite3
 from typing import TypedDict
 
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.model.errors import MoorageError
 from moorage.model.sessions import QUEUED_PROMPTS
 

@@ -6,7 +6,7 @@ The pieces are a node's work, and are stored and handed on unread.
 from typing import TypedDict
 
 from moorage.actors.coordinator.record import ledger
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.sessions import Row
 from moorage.model.desktop import PIECE_BYTES, SESSION_BYTES, SESSION_RECORDINGS
 from moorage.model.errors import NotFoundError

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.model import limits
 from moorage.model.errors import MoorageError, UsageError
 from moorage.model.files import Entry, decode_manifest, digests_of

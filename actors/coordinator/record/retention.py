@@ -3,7 +3,7 @@
 import sqlite3
 
 from moorage.actors.coordinator.record import ledger
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 
 BATCHES_AT_ONCE = 100
 ROWS_AT_ONCE = 10_000

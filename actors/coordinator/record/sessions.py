@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypedDict
 
 from moorage.actors.coordinator.record import ledger, prompts, refs
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.model.access import EVERYONE, Caller
 from moorage.model.errors import FieldError, ForbiddenError, MoorageError, NotFoundError
 from moorage.model.sessions import SESSIONS_PER_USER, Charter, State, Step

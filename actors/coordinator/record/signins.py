@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from attrs import frozen
 
 from moorage.actors.coordinator.record import ledger
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.model.access import Role
 from moorage.model.errors import ForbiddenError
 

@@ -10,7 +10,7 @@ from typing import TypedDict
 from attrs import frozen
 
 from moorage.actors.coordinator.record import ledger, prompts, sessions, transcripts
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.sessions import Row
 from moorage.model.errors import FieldError, MoorageError, NotFoundError
 from moorage.model.sessions import Charter

@@ -9,7 +9,7 @@ from typing import Any, get_args
 from attrs import evolve
 
 from moorage.actors.coordinator.record import refs
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.model.errors import NotFoundError
 from moorage.model.sessions import title_of
 from moorage.model.stream_rules import Board, hold_of

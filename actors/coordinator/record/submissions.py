@@ -8,8 +8,8 @@ from typing import Any
 from attrs import evolve, field, frozen
 
 from moorage.actors.coordinator.record import causes, ledger, refs
+from moorage.actors.coordinator.record.database import Db, execute_rows
 from moorage.actors.coordinator.record.ids import ID_DIGITS, Target, batch_row, resolve
-from moorage.actors.coordinator.record.schema import Db, execute_rows
 from moorage.model import limits
 from moorage.model.checks import check_job, check_spec
 from moorage.model.errors import MoorageError, UsageError

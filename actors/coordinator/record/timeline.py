@@ -4,8 +4,8 @@ import json
 from collections import defaultdict
 from typing import Literal, NamedTuple, TypedDict
 
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.ids import Target
-from moorage.actors.coordinator.record.schema import Db
 
 SAMPLES = 600
 LANES = 24

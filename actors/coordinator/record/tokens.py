@@ -3,7 +3,7 @@
 from typing import TypedDict, cast
 
 from moorage.actors.coordinator.record import ledger
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.signins import hash_secret
 from moorage.model.access import HOME_TOKEN, Caller, Scope, lesser
 from moorage.model.errors import FieldError, NotFoundError, UsageError

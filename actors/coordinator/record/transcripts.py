@@ -6,7 +6,7 @@ from typing import Any, get_args
 import attrs
 
 from moorage.actors.coordinator.record import ledger, prompts, recordings, sessions
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.sessions import Row
 from moorage.model import desktop
 from moorage.model.errors import MoorageError

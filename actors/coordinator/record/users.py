@@ -5,7 +5,7 @@ import sqlite3
 from typing import Literal, TypedDict
 
 from moorage.actors.coordinator.record import credentials, ledger, signins
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.model.access import OWNER, Role, check_user_name
 from moorage.model.errors import FieldError, ForbiddenError, NotFoundError
 

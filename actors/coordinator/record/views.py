@@ -5,8 +5,8 @@ import sqlite3
 from collections.abc import Iterable
 from typing import Any, Literal, NotRequired, TypedDict, cast
 
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.ids import Target
-from moorage.actors.coordinator.record.schema import Db
 from moorage.model.jobs import FINAL_STATES, Final, job_id
 
 PAGE_ROWS = 2000

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 import trio
 from attrs import define
 
-from moorage.actors.coordinator.record.schema import Db, atomically, connect
+from moorage.actors.coordinator.record.database import Db, atomically, connect
 from moorage.model.errors import MoorageError
 from moorage.runtime.actor import Actor
 from moorage.runtime.mailbox import Mailbox, Request

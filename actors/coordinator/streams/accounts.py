@@ -3,7 +3,7 @@
 from typing import Any
 
 from moorage.actors.coordinator.record import streams
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.streams.git_jobs import pushed_branch
 from moorage.model.guests import Hosting
 from moorage.model.messages import Offer

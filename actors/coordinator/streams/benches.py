@@ -9,7 +9,7 @@ from moorage.actors.agents.casting import cast
 from moorage.actors.coordinator import furnishing, stays
 from moorage.actors.coordinator.desk import Desk
 from moorage.actors.coordinator.record import images, mcp, sessions
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.vault import Vault
 from moorage.actors.coordinator.streams.git_jobs import pack_files
 from moorage.actors.coordinator.workspace import script

@@ -11,7 +11,7 @@ import trio
 
 from moorage.actors.coordinator.desk import Desk
 from moorage.actors.coordinator.record import streams
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.writer import StorageError
 from moorage.actors.coordinator.streams import NEWS, endings
 from moorage.actors.coordinator.streams.jobs import Consequence, await_jobs, await_sync, inspect

@@ -11,8 +11,8 @@ from moorage.actors.coordinator import stays
 from moorage.actors.coordinator.desk import Desk
 from moorage.actors.coordinator.furnishing import login_command
 from moorage.actors.coordinator.record import images, ledger, logins, streams
+from moorage.actors.coordinator.record.database import atomically
 from moorage.actors.coordinator.record.ids import ID_DIGITS
-from moorage.actors.coordinator.record.schema import atomically
 from moorage.actors.coordinator.record.submissions import Submission
 from moorage.actors.coordinator.streams import NEWS, benches, git_jobs
 from moorage.actors.coordinator.streams.accounts import account_of

@@ -10,7 +10,7 @@ from attrs import evolve
 
 from moorage.actors.coordinator.errands import FailedError
 from moorage.actors.coordinator.record import sessions
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.writer import StorageError
 from moorage.actors.coordinator.streams import endings
 from moorage.actors.coordinator.streams.accounts import run_on

@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 import attrs
 
 from moorage.actors.coordinator.record import streams
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.streams import Row
 from moorage.actors.coordinator.streams.deeds import approvable, head_of, may_send_back
 from moorage.model import stream_rules as rules

@@ -3,7 +3,7 @@
 from typing import TypedDict
 
 from moorage.actors.coordinator.record import streams
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.model.stream_rules import hold_of
 
 

@@ -10,8 +10,8 @@ import trio
 from attrs import evolve
 
 from moorage.actors.coordinator.desk import Desk
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.record.ids import ID_DIGITS, resolve
-from moorage.actors.coordinator.record.schema import Db
 from moorage.actors.coordinator.record.submissions import Submission
 from moorage.actors.coordinator.tree import Coordinator
 from moorage.actors.coordinator.workspace import library

@@ -9,7 +9,7 @@ from attrs import evolve, frozen
 
 from moorage.actors.coordinator.furnishing import login_command
 from moorage.actors.coordinator.record import ledger, logins, sessions
-from moorage.actors.coordinator.record.schema import Db
+from moorage.actors.coordinator.record.database import Db
 from moorage.actors.coordinator.tree import Coordinator
 from moorage.actors.coordinator.workspace.deputies import REFUSED, Answer, Deputy, Errand
 from moorage.actors.coordinator.workspace.inspection import Inspector

@@ -14,7 +14,7 @@ from moorage.actors.agents.agent import open_agent
 from moorage.actors.agents.casting import cast
 from moorage.actors.agents.catalogue import built_in
 from moorage.actors.coordinator.record import agents, logins
-from moorage.actors.coordinator.record.schema import connect
+from moorage.actors.coordinator.record.database import connect
 from moorage.actors.coordinator.record.vault import Vault
 from moorage.actors.seat.place import open_place
 from moorage.confinement.backend import open_backend

@@ -10,8 +10,8 @@ import pytest
 from moorage.actors.agents.casting import cast, choices, install_of
 from moorage.actors.agents.catalogue import built_in
 from moorage.actors.coordinator.record import agents, logins, users
+from moorage.actors.coordinator.record.database import connect
 from moorage.actors.coordinator.record.logins import Login
-from moorage.actors.coordinator.record.schema import connect
 from moorage.actors.coordinator.record.vault import Vault
 from moorage.model.agents import Casting
 from moorage.model.errors import MoorageError, UsageError

@@ -3,8 +3,8 @@ from hashlib import sha256
 import pytest
 
 from moorage.actors.coordinator.record import ledger, submissions
+from moorage.actors.coordinator.record.database import connect
 from moorage.actors.coordinator.record.ledger_search import Search, search
-from moorage.actors.coordinator.record.schema import connect
 from moorage.actors.coordinator.record.submissions import Submission
 from moorage.model.jobs import Job, ModuleUse, Spec
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from moorage.actors.coordinator.record.schema import atomically
+from moorage.actors.coordinator.record.database import atomically
 from moorage.model.backlog import Backlog
 from moorage.model.jobs import Outcome
 from moorage.model.messages import Assign

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from moorage.actors.coordinator.record import recordings, schema, sessions
+from moorage.actors.coordinator.record import database, recordings, sessions
 from moorage.model.desktop import PIECE_BYTES
 from moorage.model.errors import NotFoundError
 from moorage.model.session_messages import Filmed, Filming
@@ -13,7 +13,7 @@ from moorage.model.sessions import Charter
 
 @pytest.fixture
 def kept():
-    with closing(schema.connect(":memory:", write=True)) as db:
+    with closing(database.connect(":memory:", write=True)) as db:
         row = sessions.create(db, 0, "owner", "a" * 32, Charter("none", desktop=True), (), {})
 
         def keep(*reports):

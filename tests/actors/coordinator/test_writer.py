@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, closing
 import pytest
 import trio
 
-from moorage.actors.coordinator.record.schema import connect
+from moorage.actors.coordinator.record.database import connect
 from moorage.actors.coordinator.record.writer import Record, StorageError
 from moorage.runtime.supervisor import Child, open_supervisor
 
